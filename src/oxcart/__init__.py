@@ -1,0 +1,1 @@
+"""Background jobs for Python services, on SQLite or Redis."""
