@@ -26,6 +26,7 @@ PROGRAMS = {
     "redis8": Program("redis-server", conda="redis-server=8"),
     "valkey": Program("valkey-server", conda="valkey-server"),
     "postgres": Program("postgres", conda="postgresql"),
+    "seaweedfs": Program("weed", conda="seaweedfs"),
     "chromium": Program("chromium", debian="chromium"),
     "node": Program("node", debian="npm", conda="nodejs"),
 }
