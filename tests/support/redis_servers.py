@@ -298,19 +298,23 @@ class SentinelGroup(Replicated):
 
     def start(self):
         super().start()
-        lines = [
-            f"sentinel monitor {self.service} {HOST} {self.primary.port} {self.size // 2 + 1}",
-            f"sentinel down-after-milliseconds {self.service} {round(self.down_after * 1000)}",
-            f"sentinel failover-timeout {self.service} 2000",
-        ]
-        self.sentinels = [
-            self._servers.enter_context(Sentinel(self.flavour, lines)) for _ in range(self.size)
-        ]
-        # Sentinel's own test suite shortens these periods, which are otherwise 1 to 10 s.
-        periods = ["info-period", 200, "ping-period", 100, "publish-period", 100, "ask-period", 100]
+        self.sentinels = [self._add_sentinel(index) for index in range(self.size)]
+        # These periods are otherwise 1 to 30 s. A candidate's INFO, which a failover asks for
+        # each second, must be under five ping periods old.
+        periods = ["info-period", 200, "ping-period", 400, "publish-period", 100, "ask-period", 100]
         for sentinel in self.sentinels:
             sentinel.command("SENTINEL", "DEBUG", *periods, "tilt-period", 500)
         self._wait_for_agreement()
+
+    def _add_sentinel(self, index):
+        # A quorum of one and unequal patience: sentinels in step split the vote, round after round.
+        patience = round((self.down_after + index) * 1000)
+        lines = [
+            f"sentinel monitor {self.service} {HOST} {self.primary.port} 1",
+            f"sentinel down-after-milliseconds {self.service} {patience}",
+            f"sentinel failover-timeout {self.service} 2000",
+        ]
+        return self._servers.enter_context(Sentinel(self.flavour, lines))
 
     @property
     def url(self):
