@@ -1,0 +1,103 @@
+"""The errors that Oxcart raises, and the exceptions that a handler raises to choose its outcome."""
+
+import difflib
+from collections.abc import Iterable
+from datetime import timedelta
+
+
+class OxcartError(Exception):
+    """The base of every error that Oxcart raises."""
+
+
+class ConfigError(OxcartError, ValueError):
+    """An app, task, option, schedule or URL is declared wrongly."""
+
+
+class InvalidValue(OxcartError, TypeError, ValueError):
+    """An argument, result or checkpoint would not arrive as it was sent."""
+
+
+class TooLarge(InvalidValue):
+    """A value is past its limit of size."""
+
+
+class NotFound(OxcartError, LookupError):
+    """There is no such task, queue, schedule, job or flow."""
+
+
+class JobNotFound(NotFound):
+    """The job or flow never existed, or has been removed."""
+
+
+class JobFailed(OxcartError):
+    """The job or flow ended dead, so it has no result."""
+
+
+class JobCancelled(JobFailed):
+    """The job or flow was cancelled, so it has no result."""
+
+
+class ResultTimeout(OxcartError, TimeoutError):
+    """The job or flow did not end in the time that the caller would wait."""
+
+
+class ClaimLost(OxcartError):
+    """The job has passed to another holder, so this attempt can record nothing."""
+
+
+class StoreError(OxcartError):
+    """The store refused a request."""
+
+
+class StoreUnavailable(StoreError):
+    """The store did not answer in time. A write may or may not have been applied."""
+
+
+class StoreFull(StoreError):
+    """The store has no room, and stored nothing of the request."""
+
+
+class PartialEnqueue(OxcartError):
+    """`enqueue_many` failed after its first `accepted` calls were stored."""
+
+    def __init__(self, accepted: int, cause: BaseException) -> None:
+        super().__init__(f"enqueue_many stopped after {accepted} accepted jobs: {cause}")
+        self.accepted = accepted
+
+
+class Retry(Exception):
+    """Spend an attempt and run again `after` a delay: seconds, or a Retry-After header's value."""
+
+    def __init__(self, message: str = "", *, after: float | timedelta | str | None = None) -> None:
+        super().__init__(message or "the handler asked for a retry")
+        self.after = after
+
+
+class Snooze(Exception):
+    """Run again after `delay`, spending no attempt. It can hold the whole `queue` or `group`."""
+
+    def __init__(
+        self, delay: float | timedelta | str, *, queue: bool = False, group: bool = False
+    ) -> None:
+        super().__init__(delay)
+        self.delay = delay
+        self.queue = queue
+        self.group = group
+
+
+class Fail(Exception):
+    """Go dead at once, whatever attempts are left."""
+
+
+class Stop(Exception):
+    """End the job as done, and its pipeline with it."""
+
+
+def nearest(word: str, choices: Iterable[str]) -> str:
+    """The end of a message about a misspelt `word`."""
+    known = sorted(choices)
+    if close := difflib.get_close_matches(word, known, n=1):
+        return f"did you mean {close[0]!r}?"
+    if not known:
+        return "there are none"
+    return "choose from " + ", ".join(known[:12]) + (", ..." if len(known) > 12 else "")

@@ -1,0 +1,276 @@
+"""The values that stores keep and return.
+
+Instants are milliseconds since the epoch on the store's clock, and durations are milliseconds.
+Fields marked opaque hold JSON text that a store never parses.
+"""
+
+from typing import Literal, get_args
+
+from msgspec import Struct
+
+State = Literal["delayed", "blocked", "ready", "running", "done", "dead", "cancelled"]
+EndState = Literal["done", "dead", "cancelled"]
+FlowKind = Literal["pipeline", "batch", "topic", "run"]
+
+STATES: tuple[State, ...] = get_args(State)
+END_STATES: tuple[EndState, ...] = get_args(EndState)
+
+
+class Value(Struct, omit_defaults=True, gc=False):
+    """The base of what crosses the store's boundary."""
+
+
+class Key(Value):
+    """A claim on a name, which decides what a repeated enqueue means."""
+
+    name: str
+    mode: Literal["unique", "debounce", "replace", "throttle"]
+    window: int = 0
+    """Unique: how long a success is remembered. Debounce: the wait. Throttle: the window."""
+    max_wait: int = 0
+
+
+class Traits(Value):
+    """Everything about a new job but its id and arguments."""
+
+    queue: str
+    task: str
+    priority: int = 0
+    options: str = ""
+    """Opaque."""
+    delay: int = 0
+    at: int = 0
+    """When the job is first due, in place of `delay`. It may be past."""
+    expires_in: int = 0
+    expires_at: int = 0
+    """A job that waits at or after its expiry, for a first run or a retry, is cancelled."""
+    group: str = ""
+    key: Key | None = None
+    after: tuple[str, ...] = ()
+    """The ids of distinct parents: stored jobs, or earlier jobs of the same plan."""
+    tolerant: bool = False
+    """Run when the parents have ended, however they ended."""
+    keep_dead: int | None = None
+    on_dead: "Plan | None" = None
+    """Like `keep_dead`, for when the store itself ends the job for a parent. It is added once."""
+
+
+class Jobs(Value):
+    """New jobs with the same traits. With a key or parents, there is only one."""
+
+    traits: Traits
+    ids: list[str]
+    args: list[str]
+    """Opaque."""
+
+
+class NewFlow(Value):
+    id: str
+    kind: FlowKind
+    name: str
+    steps: tuple[str, ...] = ()
+    """The tasks of a pipeline, or a batch's callbacks, for display."""
+    key: Key | None = None
+    on_complete: "Plan | None" = None
+    """Added the first time that nothing is pending."""
+    on_success: "Plan | None" = None
+    """Added the first time that nothing is pending and every member is done."""
+
+
+class Plan(Value):
+    """Jobs that are added all or none. Calls, flows and hand-offs all compile to this."""
+
+    jobs: list[Jobs]
+    flow: NewFlow | None = None
+    """A flow to make, with the jobs as members."""
+    member_of: str = ""
+    """Or a flow that exists, for the jobs to join."""
+    run: str = ""
+    """A schedule's run for the jobs, and any callbacks, to join as well."""
+    stage: str = ""
+    pages: int = 0
+    """Seals `stage`, which must have this many pages. Their plans follow, in order, from the
+    to-do list; they join this plan's run and, if they make no flow, this plan's flow."""
+    once: Key | None = None
+    """A repeat within the key's window stores nothing and reports the first plan's ids."""
+
+
+class Record(Value, array_like=True, omit_defaults=False):
+    """The part of a job that every job has. Only a debounce or an edit rewrites it."""
+
+    queue: str
+    task: str
+    priority: int
+    enqueued_at: int
+    delay: int
+    """From `enqueued_at` to when the job was first due. Negative for an `at` in the past."""
+    options: str
+    args: str
+
+
+class Extras(Value):
+    """The part of a job that a plain one lacks."""
+
+    group: str = ""
+    key: Key | None = None
+    expires_at: int = 0
+    flow: str = ""
+    run: str = ""
+    source: str = ""
+    """The flow whose callback this job is."""
+    parents: int = 0
+    due: int = 0
+    """When the job is or was due again, once it has left its first wait."""
+    tally: str = ""
+    """Opaque: what holders have counted. A redrive clears it."""
+    saved: str = ""
+    """Opaque: the checkpoint."""
+    progress: str = ""
+    """Opaque."""
+    cancel: str = ""
+    """Why the running job has been asked to stop."""
+    cause: str = ""
+    """Of a dead job: "task|error type|place"."""
+
+
+class Failure(Value):
+    type: str
+    message: str
+    traceback: str = ""
+    attempt: int = 0
+    at: int = 0
+    """Set by the store."""
+
+
+class LogLine(Value, array_like=True):
+    at: int
+    text: str
+
+
+class Ending(Value, array_like=True, omit_defaults=False):
+    state: EndState
+    started_at: int
+    """Of the attempt that ended the job; 0 if it was not running."""
+    finished_at: int
+    result: str
+    """Done: the opaque result. Cancelled: the reason. Dead: empty."""
+
+
+class Parent(Value, array_like=True, omit_defaults=False):
+    id: str
+    state: Literal["pending", "done", "dead", "cancelled", "deleted"]
+    result: str
+
+
+class StoredJob(Value):
+    id: str
+    state: State
+    record: Record
+    extras: Extras | None = None
+    started_at: int = 0
+    ending: Ending | None = None
+    errors: list[Failure] = []
+    logs: list[LogLine] = []
+    parents: list[Parent] = []
+    dependants: list[str] = []
+
+
+class TrailEntry(Value, array_like=True, omit_defaults=False):
+    job: str
+    task: str
+    state: EndState
+    started_at: int
+    finished_at: int
+
+
+class StoredFlow(Value):
+    id: str
+    kind: FlowKind
+    name: str
+    created_at: int
+    state: Literal["delayed", "running", "done", "dead", "cancelled", "skipped", "missed"]
+    """Delayed while debounced. Once nothing is pending: cancelled if the flow was, else dead if
+    a member is, else cancelled if a member is, else done. Only runs are skipped or missed."""
+    steps: tuple[str, ...] = ()
+    key: Key | None = None
+    run: str = ""
+    total: int = 0
+    """Members so far. For missed runs, the number of ticks."""
+    done: int = 0
+    dead: int = 0
+    cancelled: int = 0
+    finished_at: int = 0
+    tick: int = 0
+    """Of a run, whose `name` is its schedule's."""
+    trail: list[TrailEntry] = []
+    """Members' endings, in order, up to TRAIL_LIMIT; the second half is kept for failures."""
+
+
+class Window(Value, array_like=True):
+    """At most `limit` starts in any span of `per`: a start at t counts while now < t + per."""
+
+    limit: int
+    per: int
+
+
+class Limits(Value):
+    concurrency: int = 0
+    rate: Window | None = None
+    group_concurrency: int = 0
+    group_rate: Window | None = None
+    max_done: int = 0
+    """In place of MAX_DONE."""
+    external: bool = False
+    """Only holders that name the queue take from it."""
+    options: str = ""
+    """Opaque: the retry rules of an external queue."""
+
+
+class StoredQueue(Value):
+    name: str
+    counts: dict[State, int]
+    limits: Limits | None = None
+    declared: str = ""
+    """Opaque: the limits that code last declared."""
+    paused: bool = False
+    held_until: int = 0
+    oldest_ready_at: int = 0
+    """Since when the longest-waiting of the jobs at the head of a priority has been due."""
+
+
+class StoredSchedule(Value):
+    name: str
+    definition: str
+    """Opaque."""
+    next: int
+    """The cursor: the first tick that has not been dealt with."""
+    declared: bool = False
+    paused: bool = False
+    last_tick: int = 0
+    last_success: int = 0
+    """When a run last ended done."""
+
+
+class StoredHolder(Value):
+    id: str
+    info: str
+    """Opaque."""
+    lease: int
+    joined_at: int
+    expires_at: int
+    active_at: int = 0
+    """When it last reported, in a sweep, that it was fetching work."""
+    evicted: bool = False
+    jobs: int = 0
+
+
+class Sample(Value, array_like=True, omit_defaults=False):
+    """Running totals over all queues."""
+
+    at: int
+    enqueued: int
+    done: int
+    retried: int
+    dead: int
+    wait_count: int
+    wait_sum: int

@@ -1,0 +1,347 @@
+"""What a store does: the requests that write, each applied atomically.
+
+A store only makes atomic what must be atomic. Backoff, cron arithmetic, crash limits and the
+shape of flows are decided above it. The requests that only read are in `reads`.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from typing import Generic, Literal, Protocol, TypeVar
+
+from oxcart.record import (
+    Extras,
+    Failure,
+    Limits,
+    LogLine,
+    Plan,
+    Record,
+    StoredSchedule,
+    Value,
+)
+
+FORMAT = 1
+
+PAGE = 1000
+"""The most jobs, or other items, in one request or reply."""
+MAX_DONE = 100_000
+"""Done jobs kept in a queue, and as many cancelled ones. The nearest to expiry go first."""
+KEEP_CANCELLED = 3_600_000
+KEEP_FLOW = 86_400_000
+"""From when a flow has ended and has no dead member left. A run stays while in its history."""
+MAX_FLOWS = 100_000
+KEEP_STAGE = 86_400_000
+"""From the last page written to a stage that is not sealed."""
+MAX_ERRORS = 100
+MAX_LOG_LINES = 200
+MAX_RUNS = 100
+TRAIL_LIMIT = 100
+SAMPLE_EVERY = 10_000
+MAX_SAMPLES = 360
+
+Reply = TypeVar("Reply")
+Clock = Callable[[], int]
+"""Stands in for the store's own clock, so that a test can move it."""
+
+
+class Request(Value, Generic[Reply]):
+    """A request, with the type of its reply."""
+
+
+class Store(Protocol):
+    """Safe to share between threads, event loops and forks. It connects at its first request."""
+
+    @property
+    def location(self) -> str:
+        """The store's URL without credentials."""
+
+    def send(self, request: Request[Reply]) -> Reply:
+        """Apply the request at most once, or raise StoreError, within the store's deadline."""
+
+    async def asend(self, request: Request[Reply]) -> Reply:
+        """As `send`. If cancelled, the request is applied whole or not at all."""
+
+    def close(self) -> None:
+        """Drop the connections. A later request opens new ones."""
+
+
+@dataclass(frozen=True)
+class Durability:
+    """What Redis must have done with a job before `enqueue` returns. SQLite always syncs."""
+
+    replicas: int = 0
+    """Copied it to this many replicas."""
+    aof: bool = False
+    """Synced it to the append-only file, also on those replicas. Needs Redis 7.2."""
+
+
+class Added(Value):
+    existing: list[tuple[str, str]] = []
+    """For each job or flow that a key kept out: its id, and the id of the one that has the key."""
+    missing: list[tuple[int, str]] = []
+    """For each plan that was not stored: its index, and the parent or stage that is not there."""
+    backlog: bool = False
+    """The to-do list has more, which `Sweep` advances."""
+    unattended: bool = False
+    """No holder has ever joined this store."""
+
+
+class Add(Request[Added]):
+    """Store plans, in order. A full store refuses this and `Stage`, and serves the rest."""
+
+    plans: list[Plan]
+
+
+class Stage(Request[None]):
+    """Keep a page, numbered from 0, of a plan too large for one request. Nothing shows it."""
+
+    stage: str
+    page: int
+    plans: list[Plan]
+
+
+class Note(Value):
+    """News of a running job. Empty fields change nothing."""
+
+    id: str
+    claim: int
+    progress: str = ""
+    saved: str = ""
+    logs: list[LogLine] = []
+
+
+class Done(Value):
+    """Jobs of one queue and one claim that succeeded."""
+
+    queue: str
+    claim: int
+    started_at: int
+    keep: int
+    ids: list[str]
+    results: list[str]
+
+
+class Outcome(Value):
+    """Any other way for a job to leave its holder."""
+
+    id: str
+    claim: int
+    state: Literal["ready", "delayed", "dead", "cancelled"]
+    """Ready hands the job back, to the front of its priority."""
+    tally: str = ""
+    delay: int = 0
+    hold: Literal["", "queue", "group"] = ""
+    """What else starts nothing during the delay."""
+    error: Failure | None = None
+    cause: str = ""
+    keep_dead: int | None = None
+
+
+class Take(Value):
+    """A claim on up to `limit` jobs, after promoting those that are due.
+
+    Queues take turns. In a queue, groups take turns, and the jobs without a group are one more
+    party. Each gives its highest priority first, and the first to be ready within a priority.
+    A started job keeps its group slot until it ends, and waits among the jobs without a group.
+    """
+
+    claim: int
+    """Rises with each of the holder's requests. An outcome must quote it."""
+    limit: int
+    queues: list[str] | None = None
+    """None for every queue that is not external."""
+    wait: int = 0
+    """First sleep this long, or until there may be work. Such a request carries nothing else."""
+
+
+class Claims(Value):
+    ids: list[str] = []
+    records: list[Record] = []
+    extras: dict[str, Extras] = {}
+
+
+class Exchanged(Value):
+    now: int
+    refused: list[str] = []
+    """Jobs whose note or outcome was dropped: the claim is not current, or a stage is missing."""
+    claims: Claims | None = None
+    next_due: int = 0
+    """If the claim fell short: when to look again although nothing wakes the holder. 0: never."""
+    evicted: bool = False
+    """The holder is evicted or unknown, so it claimed nothing."""
+    backlog: bool = False
+
+
+class Exchange(Request[Exchanged]):
+    """Record a holder's notes, then its outcomes with their hand-offs, then claim for it.
+
+    Whoever knows the holder's id and a job's claim may record the outcome, even after eviction:
+    that is how jobs are recovered. A job that was asked to stop ends cancelled whatever its
+    outcome, without hand-offs. A store never sends this request twice: after an error the holder
+    repeats its outcomes, which the claims make harmless, and finds what it holds with `Held`.
+    """
+
+    holder: str
+    notes: list[Note] = []
+    done: list[Done] = []
+    outcomes: list[Outcome] = []
+    handoffs: dict[str, list[Plan]] = {}
+    """By job id. A parent that is not there counts as deleted."""
+    stats: dict[str, dict[str, int]] = {}
+    """By queue: amounts to add to the totals, beside the store's own enqueued, done, retried
+    (delayed with an error), dead and cancelled."""
+    take: Take | None = None
+
+
+class Holding(Value):
+    now: int
+    claims: Claims | None = None
+    """Without arguments."""
+    numbers: list[int] = []
+    """Each job's claim."""
+    started_at: list[int] = []
+    cursor: str = ""
+
+
+class Held(Request[Holding]):
+    """A page of a holder's jobs. From now on its claims numbered under `floor` take nothing."""
+
+    holder: str
+    floor: int = 0
+    cursor: str = ""
+
+
+class Renewed(Value):
+    alive: bool
+    """False if the holder is evicted, or is unknown and not joining."""
+    cancelled: list[str] = []
+    """Its jobs that have been asked to stop."""
+
+
+class Renew(Request[Renewed]):
+    """Extend a holder's lease, and replace its `info` if one is given."""
+
+    holder: str
+    lease: int
+    info: str = ""
+    join: bool = False
+
+
+class Leave(Request[bool]):
+    """Evict a holder, and forget it if it holds nothing. Says whether it is forgotten."""
+
+    holder: str
+
+
+class Swept(Value):
+    now: int
+    expired: list[str] = []
+    """Evicted holders, whose jobs the caller recovers before it has them leave."""
+    backlog: bool = False
+    next_tick: int = 0
+    """The earliest cursor of a schedule that is not paused."""
+
+
+class Sweep(Request[Swept]):
+    """Do a page of upkeep: evict holders, fire timers, advance the to-do list, take a sample.
+
+    Silence may be an outage. So when no `Renew` or `Sweep` has been served for over half of a
+    holder's lease, that holder gets a whole lease from now, once until it next renews.
+    """
+
+    active: str = ""
+    """A holder to mark as fetching work."""
+
+
+Verdict = Literal["ok", "missing", "wrong_state", "key_taken", "parent_dead"]
+
+
+class Transition(Request[list[Verdict]]):
+    """Redrive dead jobs, cancel unfinished ones, or delete any that are not running.
+
+    Cancelling a running job asks it to stop. `cancel` also takes the ids of flows.
+    """
+
+    action: Literal["redrive", "cancel", "delete"]
+    ids: list[str]
+    state: str = ""
+    """Leave alone the jobs that are no longer in this state."""
+    delay: int = 0
+    spacing: float = 0
+    """The job at index n is redriven with a delay of `delay + floor(n * spacing)`."""
+    args: str = ""
+    """New arguments for a redriven job."""
+
+
+class Configure(Request[None]):
+    """Make a queue if need be, and replace whichever of its settings are given."""
+
+    queue: str
+    limits: Limits | None = None
+    declared: str | None = None
+    paused: bool | None = None
+
+
+class Ruling(Value):
+    now: int
+    rules: bool
+    applied: bool
+    """The store's declarations are this manifest's."""
+
+
+class Advertise(Request[Ruling]):
+    """Say that a release's declarations, named by their hash, have a live worker.
+
+    A manifest rules unless one first seen after it has been advertised within `grace`.
+    """
+
+    manifest: str
+    grace: int
+    force: bool = False
+    """Treat it as first seen now."""
+
+
+class SaveSchedules(Request[bool]):
+    """Write and delete schedules, unless a `manifest` is given that does not rule.
+
+    A saved schedule keeps its `paused`, `last_tick`, `last_success` and history. It keeps its
+    cursor too if its definition is the same. Deleting one releases the runs in its history.
+    """
+
+    save: list[StoredSchedule] = []
+    delete: list[str] = []
+    manifest: str = ""
+    complete: bool = False
+    """Mark the manifest as applied."""
+
+
+class PauseSchedule(Request[bool]):
+    """Pause a schedule, or resume a paused one no earlier than `next`. False if there is none."""
+
+    name: str
+    paused: bool
+    next: int = 0
+
+
+class NewRun(Value):
+    tick: int
+    plan: Plan
+    """Its flow is of kind run."""
+    missed: int = 0
+    """Only record that this many ticks were missed."""
+
+
+class Advance(Value):
+    name: str
+    definition: str
+    cursor: int
+    """The schedule's `next` as it was read. 0 for a run by hand, which changes no cursor."""
+    next: int
+    runs: list[NewRun]
+    skip_overlap: bool = False
+    """Record a run as skipped while another in the history is running."""
+
+
+class Tick(Request[list[bool]]):
+    """Advance each schedule and start its runs, if it is as it was read and is not paused."""
+
+    advances: list[Advance]

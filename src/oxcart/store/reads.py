@@ -1,0 +1,132 @@
+"""The requests that only read. They may serve the dashboard, so each is cheap at any backlog."""
+
+from typing import Literal
+
+from oxcart.record import (
+    Ending,
+    Sample,
+    State,
+    StoredFlow,
+    StoredHolder,
+    StoredJob,
+    StoredQueue,
+    StoredSchedule,
+    Value,
+)
+from oxcart.store.contract import Request
+
+
+class Now(Request[int]):
+    """The store's clock."""
+
+
+class GetJob(Request[StoredJob | None]):
+    """All of a job, with its first 100 dependants."""
+
+    id: str
+
+
+class Endings(Value):
+    ended: list[tuple[str, Ending]] = []
+    """It may leave out some for size, but never all."""
+    missing: list[str] = []
+
+
+class GetEndings(Request[Endings]):
+    """How these jobs or flows ended. A pipeline's result is that of the step that ended it."""
+
+    ids: list[str]
+
+
+class JobPage(Value):
+    jobs: list[StoredJob] = []
+    """Summaries: no result, checkpoint, logs, parents or dependants, only the last error and
+    without its traceback, and empty arguments if they are over 4,096 bytes."""
+    cursor: str = ""
+    """Empty after the last page. A page may be short, or empty, before that."""
+
+
+class ListJobs(Request[JobPage]):
+    """A page of a queue's jobs in one state, of a cause's dead jobs, or of a flow's members that
+    are unfinished or dead.
+
+    Ready jobs come in the order of their priority and arrival, those of groups after the rest;
+    delayed ones by due time; done, dead and cancelled ones latest first. A job that stays in its
+    state is listed exactly once, whatever happens to the others meanwhile.
+    """
+
+    queue: str = ""
+    state: State = "ready"
+    cause: str = ""
+    flow: str = ""
+    cursor: str = ""
+    limit: int = 100
+
+
+class ListQueues(Request[list[StoredQueue]]):
+    """Every queue that has had a job or a setting, by name."""
+
+
+class ListCauses(Request[list[tuple[str, int]]]):
+    """The commonest causes among the dead jobs, with their counts."""
+
+    limit: int = 100
+
+
+class GetFlow(Request[StoredFlow | None]):
+    id: str
+
+
+class FlowPage(Value):
+    flows: list[StoredFlow] = []
+    """Without their trails."""
+    cursor: str = ""
+
+
+class ListFlows(Request[FlowPage]):
+    """A page of the flows that are not runs, or of a schedule's history, newest first."""
+
+    schedule: str = ""
+    cursor: str = ""
+    limit: int = 100
+
+
+class SchedulePage(Value):
+    now: int
+    schedules: list[StoredSchedule] = []
+    cursor: str = ""
+
+
+class ListSchedules(Request[SchedulePage]):
+    """A page of schedules by name; or the one with this `name`; or those `due`, earliest first."""
+
+    name: str = ""
+    due: bool = False
+    cursor: str = ""
+    limit: int = 100
+
+
+class ListHolders(Request[list[StoredHolder]]):
+    """Up to a page of holders, with the count of jobs that each has."""
+
+
+class Metrics(Value):
+    totals: dict[str, dict[str, int]] = {}
+    """By queue, then by name."""
+    samples: list[Sample] = []
+    """Oldest first."""
+
+
+class GetMetrics(Request[Metrics]):
+    samples: bool = False
+
+
+class Finding(Value):
+    level: Literal["ok", "warning", "error"]
+    subject: str
+    message: str
+    remedy: str = ""
+
+
+class Diagnose(Request[list[Finding]]):
+    """Check the store's own set-up, even one that it would refuse to serve from."""
