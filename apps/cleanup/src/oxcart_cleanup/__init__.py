@@ -1,0 +1,1 @@
+"""Deletes each tenant's expired rows on a schedule, in short transactions."""

@@ -1,0 +1,118 @@
+"""Carries out one operation, in transactions that stay short."""
+
+import time
+from collections.abc import Iterator
+from datetime import UTC, datetime
+
+import sqlalchemy as sa
+
+from oxcart_cleanup.cleanup import Cleanup
+from oxcart_cleanup.databases import StatementTooSlow, describe
+from oxcart_cleanup.errors import NeedsRepair, TemporaryFailure
+from oxcart_cleanup.log import State
+from oxcart_cleanup.operation import Operation
+from oxcart_cleanup.tables import PolicyTable
+
+FIRST_BATCH = 5_000
+LARGEST_BATCH = 100_000
+# A batch deletes nothing when a racing job got there first, but not this often in a row.
+_MOST_EMPTY_BATCHES = 20
+
+
+class _AlreadyDone(Exception):
+    """Rolls back a batch of an operation that another job has completed."""
+
+
+def delete_expired(cleanup: Cleanup, operation: Operation, job_id: str) -> Iterator[int]:
+    """Delete the operation's rows and log it as done, yielding the size of each committed batch.
+
+    Safe to abandon between batches, to repeat, and to run twice at once. A table that fails stops
+    no other; the failure is then logged, and raised as NeedsRepair or TemporaryFailure.
+    """
+    due = _due_tables(cleanup, operation)
+    if not due:
+        with cleanup.database.short_transaction() as connection:
+            cleanup.log.record(connection, operation, job_id, State.DONE)
+
+    failures: dict[str, Exception] = {}
+    for table, cutoff in due:
+        completes = table is due[-1][0] and not failures
+        try:
+            table.check_times(cleanup.database.engine, operation.tenant)
+            yield from _delete_from(cleanup, operation, job_id, table, cutoff, completes)
+        except _AlreadyDone:
+            return
+        except (sa.exc.DBAPIError, NeedsRepair, TemporaryFailure) as error:
+            failures[table.name] = error
+    if failures:
+        _fail(cleanup, operation, job_id, failures)
+
+
+def _due_tables(cleanup: Cleanup, operation: Operation) -> list[tuple[PolicyTable, datetime]]:
+    """The job's cutoffs, moved back wherever today's policy keeps more than the job's did."""
+    planned_at = min(operation.planned_at, datetime.now(UTC))
+    return [
+        (table, min(operation.cutoff, planned, allowed))
+        for table in cleanup.tables
+        if (planned := operation.tables.get(table.name))
+        and (allowed := table.rule.cutoff(operation.tenant, planned_at))
+    ]
+
+
+def _delete_from(
+    cleanup: Cleanup,
+    operation: Operation,
+    job_id: str,
+    table: PolicyTable,
+    cutoff: datetime,
+    completes: bool,
+) -> Iterator[int]:
+    database = cleanup.database
+    size, oldest, empty_batches = FIRST_BATCH, None, 0
+    while empty_batches < _MOST_EMPTY_BATCHES:
+        started = time.monotonic()
+        try:
+            with database.short_transaction() as connection:
+                batch = table.delete_batch(connection, operation.tenant, cutoff, size, oldest)
+                state = State.DONE if completes and batch.was_last else State.RUNNING
+                if (batch.deleted or state is State.DONE) and not cleanup.log.record(
+                    connection, operation, job_id, state, deleted=batch.deleted
+                ):
+                    raise _AlreadyDone
+        except StatementTooSlow:
+            if size == 1:
+                raise _too_slow(table, database.statement_seconds) from None
+            size = max(size // 8, 1)
+            continue
+        # Aim at half the limit, so that a slower batch still fits.
+        headroom = database.statement_seconds / 2 / (time.monotonic() - started)
+        size = max(1, min(int(size * min(headroom, 2)), LARGEST_BATCH))
+        yield batch.deleted
+        if batch.was_last:
+            return
+        oldest = batch.oldest
+        empty_batches = 0 if batch.deleted else empty_batches + 1
+    raise TemporaryFailure("DELETE leaves expired rows in place; look for a trigger or row policy")
+
+
+def _too_slow(table: PolicyTable, seconds: float) -> TemporaryFailure:
+    remedy = "index the foreign keys that refer to it" if table.indexed else table.index_statement
+    return TemporaryFailure(
+        f"deleting one row takes over {seconds:g} s; {remedy}, or raise max_transaction_seconds"
+    )
+
+
+def _fail(
+    cleanup: Cleanup, operation: Operation, job_id: str, failures: dict[str, Exception]
+) -> None:
+    # One temporary failure is reason to retry: a child's locked rows also block their parents.
+    permanent = all(
+        isinstance(error, NeedsRepair)
+        or (isinstance(error, sa.exc.DBAPIError) and cleanup.database.is_permanent(error))
+        for error in failures.values()
+    )
+    reasons = "; ".join(f"{table}: {describe(error)}" for table, error in failures.items())
+    state = State.FAILED if permanent else State.RETRYING
+    if cleanup.log.record_failure(operation, job_id, state, reasons):
+        failure = NeedsRepair if permanent else TemporaryFailure
+        raise failure(reasons) from next(iter(failures.values()))

@@ -1,0 +1,27 @@
+"""What can go wrong, by who has to act."""
+
+from collections.abc import Iterable
+from difflib import get_close_matches
+
+
+class PolicyError(Exception):
+    """The policy is wrong, or does not fit the database. The message starts with the key."""
+
+    def __init__(self, key: str, problem: str) -> None:
+        super().__init__(f"{key}: {problem}")
+
+
+class NeedsRepair(Exception):
+    """A tenant's data stops its cleanup, and will until someone changes it."""
+
+
+class TemporaryFailure(Exception):
+    """A tenant's cleanup failed for a reason that may pass."""
+
+
+def suggestion(name: str, known: Iterable[str]) -> str:
+    """The end of a message about an unknown name."""
+    names = sorted(known)
+    if close := get_close_matches(name, names, n=1):
+        return f"did you mean {close[0]!r}?"
+    return f"choose from {', '.join(names[:20])}" if names else "there are none"

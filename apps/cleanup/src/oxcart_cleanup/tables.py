@@ -1,0 +1,117 @@
+"""The statements that read and delete one table's rows, built once."""
+
+from datetime import datetime
+from typing import Any, NamedTuple
+
+import sqlalchemy as sa
+
+from oxcart_cleanup.databases import Database
+from oxcart_cleanup.errors import NeedsRepair
+from oxcart_cleanup.policy import Rule
+from oxcart_cleanup.time_columns import TimeColumn
+
+
+class Batch(NamedTuple):
+    deleted: int
+    was_last: bool
+    oldest: object
+    """No expired row is older, so the next batch need not search the index below it."""
+
+
+class _BatchStatements(NamedTuple):
+    probe: sa.Select[Any, Any]
+    delete_some: sa.Delete
+    delete_all: sa.Delete
+
+
+class PolicyTable:
+    """A table that fits its rule. Tenants are text here; the database converts them."""
+
+    def __init__(
+        self, database: Database, rule: Rule, table: sa.TableClause, time: TimeColumn, indexed: bool
+    ) -> None:
+        self.rule = rule
+        self.name = rule.table
+        self.indexed = indexed
+        self._table = table
+        self._time = time
+        self._tenant = table.c[rule.tenant_column]
+        self._stamp = table.c[rule.time_column]
+
+        is_tenant = self._tenant == sa.bindparam("tenant")
+        expired = is_tenant & time.is_expired
+        self._count = sa.select(sa.func.count()).where(expired)
+        self._first_batch = self._batch_statements(database, expired)
+        resumed = expired & (self._stamp >= sa.bindparam("oldest"))
+        self._later_batch = self._batch_statements(database, resumed)
+        self._unreadable = None
+        if time.is_unreadable is not None:
+            self._unreadable = sa.select(self._stamp).where(is_tenant, time.is_unreadable).limit(1)
+
+    def _batch_statements(
+        self, database: Database, expired: sa.ColumnElement[bool]
+    ) -> _BatchStatements:
+        rows = sa.select(self._stamp).where(expired).order_by(self._stamp).correlate(None)
+        rows = rows.limit(sa.bindparam("size", type_=sa.Integer))
+        found = rows.subquery().c[0]
+        # The condition is repeated because row addresses recur across partitions, and a row can
+        # change while the statement waits for it. IS TRUE stops it from being used to search.
+        some = database.is_among(self._table, rows) & expired.is_(True)
+        return _BatchStatements(
+            probe=sa.select(sa.func.count(), database.resumable(sa.func.min(found))),
+            delete_some=sa.delete(self._table).where(some),
+            delete_all=sa.delete(self._table).where(expired),
+        )
+
+    @property
+    def index_statement(self) -> str:
+        columns = f"{self._tenant.name}, {self._stamp.name}"
+        return f"CREATE INDEX {self._table.name}_cleanup ON {self.name} ({columns})"
+
+    def tenants(self, connection: sa.Connection) -> list[str]:
+        if self.indexed:
+            # Jump from one tenant to the next in the index; DISTINCT would read every row.
+            lowest = sa.select(self._tenant).order_by(self._tenant).limit(1)
+            first = lowest.where(self._tenant.is_not(None)).scalar_subquery()
+            found = sa.select(first.label("tenant")).cte(recursive=True)
+            following = lowest.where(self._tenant > found.c.tenant).correlate(found)
+            step = sa.select(following.scalar_subquery()).where(found.c.tenant.is_not(None))
+            tenant = found.union_all(step).c.tenant
+        else:
+            tenant = sa.select(self._tenant).distinct().subquery().c[0]
+        query = sa.select(sa.cast(tenant, sa.Text)).where(tenant.is_not(None))
+        return list(connection.scalars(query))
+
+    def spellings(self, connection: sa.Connection, tenant: str) -> set[str]:
+        """How the table writes the tenant: "007" finds 7, and some collations ignore case."""
+        exact = sa.cast(self._tenant, sa.Text).concat("")  # Concatenation drops the collation.
+        query = sa.select(exact).where(self._tenant == sa.bindparam("tenant")).distinct()
+        return set(connection.scalars(query, {"tenant": tenant}))
+
+    def count_expired(self, connection: sa.Connection, tenant: str, cutoff: datetime) -> int:
+        parameters = {"tenant": tenant, **self._time.bounds(cutoff)}
+        return connection.execute(self._count, parameters).scalar_one()
+
+    def check_times(self, engine: sa.Engine, tenant: str) -> None:
+        """Refuse a tenant with a value that is no time, since that row would stay unnoticed."""
+        if self._unreadable is None:
+            return
+        with engine.connect() as connection:
+            value = connection.scalar(self._unreadable, {"tenant": tenant})
+        if value is not None:
+            raise NeedsRepair(self._time.complaint(self._stamp.name, value))
+
+    def delete_batch(
+        self, connection: sa.Connection, tenant: str, cutoff: datetime, size: int, oldest: object
+    ) -> Batch:
+        """Delete about `size` of the tenant's oldest expired rows."""
+        statements = self._first_batch if oldest is None else self._later_batch
+        parameters = {"tenant": tenant, "size": size, "oldest": oldest, **self._time.bounds(cutoff)}
+        found, oldest = connection.execute(statements.probe, parameters).one()
+        if not found:
+            return Batch(0, True, oldest)
+        fits = found < size
+        delete = statements.delete_all if fits else statements.delete_some
+        deleted = connection.execute(delete, parameters).rowcount
+        # Fewer rows go than were found when another job takes them, or something protects them.
+        return Batch(deleted, fits and deleted >= found, oldest)

@@ -1,0 +1,152 @@
+"""How a column stores time, and the SQL that finds the rows certainly older than a cutoff.
+
+Every doubt keeps the row: a value that could mean two instants expires with the later one, and a
+value that cannot be read never matches.
+"""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from typing import Any
+from zoneinfo import ZoneInfo
+
+import sqlalchemy as sa
+
+from oxcart_cleanup.errors import suggestion
+from oxcart_cleanup.policy import Rule
+
+# Each unit as a function of Unix seconds.
+UNITS: dict[str, Callable[[int], float]] = {
+    "seconds": lambda seconds: seconds,
+    "milliseconds": lambda seconds: seconds * 10**3,
+    "microseconds": lambda seconds: seconds * 10**6,
+    "nanoseconds": lambda seconds: seconds * 10**9,
+    "julian_days": lambda seconds: seconds / 86_400 + 2_440_587.5,
+}
+# A number in a coarser unit than the policy says reads as 1970, and must not expire for that.
+_EARLIEST = int(datetime(1980, 1, 1, tzinfo=UTC).timestamp())
+_LATEST = int(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp())
+_LARGEST_INTEGER = 2**63 - 1
+
+
+@dataclass(frozen=True)
+class TimeColumn:
+    is_expired: sa.ColumnElement[bool]
+    """True for a row older than the cutoff. Its parameters come from `bounds`."""
+    bounds: Callable[[datetime], dict[str, Any]]
+    has_value: sa.ColumnElement[bool] | None = None
+    is_unreadable: sa.ColumnElement[bool] | None = None
+    """True for a value that is no time. None where the column's type rules that out."""
+    expected: str = ""
+
+    def complaint(self, column: str, value: object) -> str:
+        return f"{column} holds {value!r:.60}, which is not {self.expected}"
+
+
+def time_column(
+    rule: Rule, column: sa.ColumnClause[Any], kind: sa.types.TypeEngine[Any], enforced: bool
+) -> TimeColumn:
+    """Choose the comparison for a column of type `kind`, which only some databases enforce."""
+    if rule.time_unit is not None:
+        return _number(rule, rule.time_unit, column, kind, enforced)
+    if isinstance(kind, sa.Integer | sa.Float) or (enforced and isinstance(kind, sa.Numeric)):
+        units = ", ".join(UNITS)
+        raise rule.error("time_unit", f"{column.name} holds numbers; set this to one of {units}")
+    if not enforced:
+        return _iso_text(column, rule.time_zone)
+    if not isinstance(kind, sa.DateTime | sa.Date):
+        raise _incomparable(rule, kind)
+
+    is_expired = column < sa.bindparam("bound")
+    if isinstance(kind, sa.DateTime) and kind.timezone:
+        return TimeColumn(is_expired, lambda cutoff: {"bound": cutoff})
+    if (zone := rule.time_zone) is None:
+        problem = f"{column.name} is a {kind} without a zone; name the zone it is written in"
+        raise rule.error("time_zone", f'{problem}, like "UTC" or "Europe/Paris"')
+    if isinstance(kind, sa.Date):
+        return TimeColumn(is_expired, lambda cutoff: {"bound": wall_clock(cutoff, zone).date()})
+    return TimeColumn(is_expired, lambda cutoff: {"bound": wall_clock(cutoff, zone)})
+
+
+def wall_clock(cutoff: datetime, zone: ZoneInfo) -> datetime:
+    """A local time that the zone's clocks never go below, from `cutoff` on.
+
+    That is the cutoff's own local time, unless the clocks are about to go back and repeat it.
+    """
+    offset = cutoff.astimezone(zone).replace(fold=1).utcoffset() or timedelta(0)
+    return (cutoff.astimezone(UTC) + offset).replace(tzinfo=None)
+
+
+def _number(
+    rule: Rule,
+    unit: str,
+    column: sa.ColumnClause[Any],
+    kind: sa.types.TypeEngine[Any],
+    enforced: bool,
+) -> TimeColumn:
+    if unit not in UNITS:
+        raise rule.error("time_unit", f"{unit!r} is not a unit; {suggestion(unit, UNITS)}")
+    if rule.time_zone not in (None, ZoneInfo("UTC")):
+        raise rule.error("time_zone", f"{unit} are counted in UTC; remove this key")
+    if isinstance(kind, sa.String) or (enforced and isinstance(kind, sa.DateTime | sa.Date)):
+        problem = f"{column.name} is a {kind}, which does not compare as a number"
+        raise rule.error("time_unit", f"{problem}; remove this key, or use a numeric column")
+    if enforced and not isinstance(kind, sa.Integer | sa.Numeric | sa.Double):
+        raise _incomparable(rule, kind)  # A four-byte float, for one, is a minute out.
+
+    in_unit = UNITS[unit]
+    earliest, latest = in_unit(_EARLIEST), min(in_unit(_LATEST), _LARGEST_INTEGER)
+    has_value = column != 0  # Zero is a common way to write "not yet".
+    return TimeColumn(
+        is_expired=(column >= earliest) & (column < sa.bindparam("bound")),
+        bounds=lambda cutoff: {"bound": in_unit(int(cutoff.timestamp()))},
+        has_value=has_value,
+        is_unreadable=has_value & ((column < earliest) | (column > latest)),
+        expected=f"a time from 1980 on in {unit}; correct the value, or time_unit",
+    )
+
+
+def _iso_text(column: sa.ColumnClause[Any], zone: ZoneInfo | None) -> TimeColumn:
+    """SQLite has no time type, so each value's own shape says how to compare it."""
+    glob = column.bool_op("GLOB")
+    # Comparing the text would be wrong across offsets, and between "T" and a space. The shapes
+    # are tested first because julianday() also accepts bare numbers, "12:30" and "now".
+    has_time = glob("????-??-??[ T]??:??*")
+    has_offset = sa.func.substr(column, 17).bool_op("GLOB")("*[-+Zz]*")
+    shapes = {"instant": has_time & has_offset}
+    expected = 'ISO 8601 text with an offset, like "2026-01-31 09:30:00+01:00"; correct the value,'
+    expected += ' or set time_zone (like "UTC") for text without an offset or time_unit for numbers'
+    if zone is not None:
+        shapes |= {"local_time": has_time, "local_date": glob("????-??-??")}
+        expected = 'ISO 8601 text like "2026-01-31 09:30:00"; correct the value,'
+        expected += " or set time_unit for numbers"
+
+    day = sa.func.julianday
+    bound = sa.case(*((shape, day(sa.bindparam(name))) for name, shape in shapes.items()))
+
+    def bounds(cutoff: datetime) -> dict[str, Any]:
+        local = wall_clock(cutoff, zone or ZoneInfo("UTC"))
+        return {
+            "instant": cutoff.astimezone(UTC).isoformat(),
+            "local_time": local.isoformat(),
+            "local_date": local.date().isoformat(),
+            # No offset reaches this date. It gives the index a range to search.
+            "beyond": (cutoff + timedelta(days=2)).date().isoformat(),
+        }
+
+    has_value = column != ""
+    return TimeColumn(
+        is_expired=(column < sa.bindparam("beyond")) & (day(column) < bound),
+        bounds=bounds,
+        has_value=has_value,
+        is_unreadable=has_value & (day(column).is_(None) | ~sa.or_(*reversed(shapes.values()))),
+        expected=expected,
+    )
+
+
+def _incomparable(rule: Rule, kind: sa.types.TypeEngine[Any]) -> Exception:
+    return rule.error(
+        "time_column",
+        f"{rule.time_column} is a {type(kind).__name__}, which cannot be compared safely with a "
+        "cutoff; use a timestamp, date, integer, numeric or double precision column",
+    )
