@@ -13,8 +13,6 @@ from oxcart_cleanup.log import State
 from oxcart_cleanup.operation import Operation
 from oxcart_cleanup.tables import PolicyTable
 
-FIRST_BATCH = 5_000
-LARGEST_BATCH = 100_000
 # A batch deletes nothing when a racing job got there first, but not this often in a row.
 _MOST_EMPTY_BATCHES = 20
 
@@ -38,7 +36,7 @@ def delete_expired(cleanup: Cleanup, operation: Operation, job_id: str) -> Itera
     for table, cutoff in due:
         completes = table is due[-1][0] and not failures
         try:
-            table.check_times(cleanup.database.engine, operation.tenant)
+            table.check_times(cleanup.database.engine, operation.tenant, cutoff)
             yield from _delete_from(cleanup, operation, job_id, table, cutoff, completes)
         except _AlreadyDone:
             return
@@ -68,9 +66,9 @@ def _delete_from(
     completes: bool,
 ) -> Iterator[int]:
     database = cleanup.database
-    size, oldest, empty_batches = FIRST_BATCH, None, 0
+    oldest, empty_batches = None, 0
     while empty_batches < _MOST_EMPTY_BATCHES:
-        started = time.monotonic()
+        size, started = table.batch_size.rows, time.monotonic()
         try:
             with database.short_transaction() as connection:
                 batch = table.delete_batch(connection, operation.tenant, cutoff, size, oldest)
@@ -82,11 +80,10 @@ def _delete_from(
         except StatementTooSlow:
             if size == 1:
                 raise _too_slow(table, database.statement_seconds) from None
-            size = max(size // 8, 1)
+            table.batch_size.timed_out(size)
             continue
-        # Aim at half the limit, so that a slower batch still fits.
-        headroom = database.statement_seconds / 2 / (time.monotonic() - started)
-        size = max(1, min(int(size * min(headroom, 2)), LARGEST_BATCH))
+        if not batch.was_last:
+            table.batch_size.took(size, time.monotonic() - started)
         yield batch.deleted
         if batch.was_last:
             return

@@ -47,7 +47,7 @@ def preview(cleanup: Cleanup, operation: Operation) -> Preview:
     for table in cleanup.tables:
         if cutoff := operation.tables.get(table.name):
             try:
-                table.check_times(engine, tenant)
+                table.check_times(engine, tenant, cutoff)
             except NeedsRepair as error:
                 refused[table.name] = str(error)
                 continue

@@ -12,7 +12,7 @@ from oxcart_cleanup.databases import Database, Reference
 from oxcart_cleanup.errors import PolicyError, suggestion
 from oxcart_cleanup.policy import Policy, Rule
 from oxcart_cleanup.tables import PolicyTable
-from oxcart_cleanup.time_columns import TimeColumn, time_column
+from oxcart_cleanup.time_columns import EARLIEST, TimeColumn, time_column
 
 logger = logging.getLogger(__name__)
 
@@ -46,8 +46,7 @@ def _find_table(connection: sa.Connection, rule: Rule) -> sa.TableClause:
         problem = f"the database has no such table; {suggestion(name, known)}"
         raise PolicyError(f"tables.{rule.table}", problem)
     # Untyped columns, so that values reach the driver as they are.
-    columns = sa.column(rule.tenant_column), sa.column(rule.time_column)
-    return sa.table(name, *columns, schema=schema)
+    return sa.table(name, sa.column(rule.tenant_column), sa.column(rule.time_column), schema=schema)
 
 
 def _check_columns(
@@ -99,7 +98,7 @@ def _check_sample(
     if time.has_value is None or time.is_unreadable is None:
         return
     query = sa.select(stamp, time.is_unreadable).where(time.has_value).limit(_SAMPLE_SIZE)
-    sample = connection.execute(query).all()
+    sample = connection.execute(query, time.bounds(EARLIEST)).all()
     if sample and all(unreadable for _, unreadable in sample):
         raise rule.error("time_column", time.complaint(stamp.name, sample[0][0]))
 

@@ -5,6 +5,7 @@ from typing import Any, NamedTuple
 
 import sqlalchemy as sa
 
+from oxcart_cleanup.batch_size import BatchSize
 from oxcart_cleanup.databases import Database
 from oxcart_cleanup.errors import NeedsRepair
 from oxcart_cleanup.policy import Rule
@@ -33,6 +34,7 @@ class PolicyTable:
         self.rule = rule
         self.name = rule.table
         self.indexed = indexed
+        self.batch_size = BatchSize(database.statement_seconds)
         self._table = table
         self._time = time
         self._tenant = table.c[rule.tenant_column]
@@ -53,12 +55,13 @@ class PolicyTable:
     ) -> _BatchStatements:
         rows = sa.select(self._stamp).where(expired).order_by(self._stamp).correlate(None)
         rows = rows.limit(sa.bindparam("size", type_=sa.Integer))
-        found = rows.subquery().c[0]
+        found = rows.subquery()
+        summary = sa.select(sa.func.count(), database.resume_point(found.c[0]))
         # The condition is repeated because row addresses recur across partitions, and a row can
         # change while the statement waits for it. IS TRUE stops it from being used to search.
         some = database.is_among(self._table, rows) & expired.is_(True)
         return _BatchStatements(
-            probe=sa.select(sa.func.count(), database.resumable(sa.func.min(found))),
+            probe=summary.select_from(found),
             delete_some=sa.delete(self._table).where(some),
             delete_all=sa.delete(self._table).where(expired),
         )
@@ -92,12 +95,13 @@ class PolicyTable:
         parameters = {"tenant": tenant, **self._time.bounds(cutoff)}
         return connection.execute(self._count, parameters).scalar_one()
 
-    def check_times(self, engine: sa.Engine, tenant: str) -> None:
+    def check_times(self, engine: sa.Engine, tenant: str, cutoff: datetime) -> None:
         """Refuse a tenant with a value that is no time, since that row would stay unnoticed."""
         if self._unreadable is None:
             return
+        parameters = {"tenant": tenant, **self._time.bounds(cutoff)}
         with engine.connect() as connection:
-            value = connection.scalar(self._unreadable, {"tenant": tenant})
+            value = connection.scalar(self._unreadable, parameters)
         if value is not None:
             raise NeedsRepair(self._time.complaint(self._stamp.name, value))
 

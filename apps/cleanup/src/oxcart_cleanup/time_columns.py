@@ -24,16 +24,16 @@ UNITS: dict[str, Callable[[int], float]] = {
     "julian_days": lambda seconds: seconds / 86_400 + 2_440_587.5,
 }
 # A number in a coarser unit than the policy says reads as 1970, and must not expire for that.
-_EARLIEST = int(datetime(1980, 1, 1, tzinfo=UTC).timestamp())
-_LATEST = int(datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC).timestamp())
+EARLIEST = datetime(1980, 1, 1, tzinfo=UTC)
+_LATEST = datetime(9999, 12, 31, 23, 59, 59, tzinfo=UTC)
 _LARGEST_INTEGER = 2**63 - 1
 
 
 @dataclass(frozen=True)
 class TimeColumn:
     is_expired: sa.ColumnElement[bool]
-    """True for a row older than the cutoff. Its parameters come from `bounds`."""
     bounds: Callable[[datetime], dict[str, Any]]
+    """The conditions' parameters for a cutoff."""
     has_value: sa.ColumnElement[bool] | None = None
     is_unreadable: sa.ColumnElement[bool] | None = None
     """True for a value that is no time. None where the column's type rules that out."""
@@ -94,12 +94,14 @@ def _number(
     if enforced and not isinstance(kind, sa.Integer | sa.Numeric | sa.Double):
         raise _incomparable(rule, kind)  # A four-byte float, for one, is a minute out.
 
-    in_unit = UNITS[unit]
-    earliest, latest = in_unit(_EARLIEST), min(in_unit(_LATEST), _LARGEST_INTEGER)
+    def in_unit(instant: datetime) -> float:
+        return UNITS[unit](int(instant.timestamp()))
+
+    earliest, latest = in_unit(EARLIEST), min(in_unit(_LATEST), _LARGEST_INTEGER)
     has_value = column != 0  # Zero is a common way to write "not yet".
     return TimeColumn(
         is_expired=(column >= earliest) & (column < sa.bindparam("bound")),
-        bounds=lambda cutoff: {"bound": in_unit(int(cutoff.timestamp()))},
+        bounds=lambda cutoff: {"bound": in_unit(cutoff)},
         has_value=has_value,
         is_unreadable=has_value & ((column < earliest) | (column > latest)),
         expected=f"a time from 1980 on in {unit}; correct the value, or time_unit",
@@ -113,7 +115,7 @@ def _iso_text(column: sa.ColumnClause[Any], zone: ZoneInfo | None) -> TimeColumn
     # are tested first because julianday() also accepts bare numbers, "12:30" and "now".
     has_time = glob("????-??-??[ T]??:??*")
     has_offset = sa.func.substr(column, 17).bool_op("GLOB")("*[-+Zz]*")
-    shapes = {"instant": has_time & has_offset}
+    shapes: dict[str, sa.ColumnElement[bool]] = {"instant": has_time & has_offset}
     expected = 'ISO 8601 text with an offset, like "2026-01-31 09:30:00+01:00"; correct the value,'
     expected += ' or set time_zone (like "UTC") for text without an offset or time_unit for numbers'
     if zone is not None:
@@ -123,6 +125,10 @@ def _iso_text(column: sa.ColumnClause[Any], zone: ZoneInfo | None) -> TimeColumn
 
     day = sa.func.julianday
     bound = sa.case(*((shape, day(sa.bindparam(name))) for name, shape in shapes.items()))
+    # No offset moves a time by two days, so most rows are settled by their date, at a fifth of
+    # the cost, and the index gets a range to search.
+    is_long_expired = (column < sa.bindparam("well_before")) & glob("[12]???-??-??*")
+    is_near_or_expired = column < sa.bindparam("well_after")
 
     def bounds(cutoff: datetime) -> dict[str, Any]:
         local = wall_clock(cutoff, zone or ZoneInfo("UTC"))
@@ -130,16 +136,17 @@ def _iso_text(column: sa.ColumnClause[Any], zone: ZoneInfo | None) -> TimeColumn
             "instant": cutoff.astimezone(UTC).isoformat(),
             "local_time": local.isoformat(),
             "local_date": local.date().isoformat(),
-            # No offset reaches this date. It gives the index a range to search.
-            "beyond": (cutoff + timedelta(days=2)).date().isoformat(),
+            "well_before": (cutoff - timedelta(days=2)).date().isoformat(),
+            "well_after": (cutoff + timedelta(days=2)).date().isoformat(),
         }
 
     has_value = column != ""
+    is_malformed = has_value & (day(column).is_(None) | ~sa.or_(*reversed(shapes.values())))
     return TimeColumn(
-        is_expired=(column < sa.bindparam("beyond")) & (day(column) < bound),
+        is_expired=is_near_or_expired & sa.case((is_long_expired, True), else_=day(column) < bound),
         bounds=bounds,
         has_value=has_value,
-        is_unreadable=has_value & (day(column).is_(None) | ~sa.or_(*reversed(shapes.values()))),
+        is_unreadable=sa.case((is_long_expired, False), else_=is_malformed),
         expected=expected,
     )
 

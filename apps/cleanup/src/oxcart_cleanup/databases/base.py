@@ -46,8 +46,8 @@ class Database(ABC):
         """A condition that finds the rows of a SELECT on `table`, which may have no key."""
 
     @abstractmethod
-    def resumable(self, time: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        """A time column's value, in a form that can be read and sent back unchanged."""
+    def resume_point(self, time: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        """An aggregate of a batch's times from which the next batch searches, or NULL."""
 
     @abstractmethod
     def canonical_name(self, connection: sa.Connection, table: sa.TableClause) -> str:

@@ -60,8 +60,10 @@ class Postgres(Database):
         found = rows.with_only_columns(ctid, maintain_column_froms=True)
         return ctid == sa.any_(sa.func.array(found.scalar_subquery()))
 
-    def resumable(self, time: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        return sa.cast(time, sa.Text)  # Python has no datetime for -infinity.
+    def resume_point(self, time: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        # Deleted rows stay in the index until a vacuum, and each batch would step over them all.
+        # As text, because Python has no datetime for -infinity.
+        return sa.cast(sa.func.min(time), sa.Text)
 
     def canonical_name(self, connection: sa.Connection, table: sa.TableClause) -> str:
         parts = filter(None, [table.schema, table.name])

@@ -66,8 +66,8 @@ class SQLite(Database):
         key: list[sa.ColumnClause[Any]] = [sa.column(name) for name in names]
         return sa.tuple_(*key).in_(rows.with_only_columns(*key, maintain_column_froms=True))
 
-    def resumable(self, time: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
-        return time
+    def resume_point(self, time: sa.ColumnElement[Any]) -> sa.ColumnElement[Any]:
+        return sa.null()  # Deleted rows leave the index at once.
 
     def canonical_name(self, connection: sa.Connection, table: sa.TableClause) -> str:
         return str(connection.scalar(sa.select(sa.func.lower(table.name))))
