@@ -50,6 +50,8 @@ class Traits(Value):
     """The ids of distinct parents: stored jobs, or earlier jobs of the same plan."""
     tolerant: bool = False
     """Run when the parents have ended, however they ended."""
+    final: bool = False
+    """Its result is its flow's, which is otherwise "null"."""
     keep_dead: int | None = None
     on_dead: "Plan | None" = None
     """Like `keep_dead`, for when the store itself ends the job for a parent. It is added once."""
@@ -71,6 +73,8 @@ class NewFlow(Value):
     steps: tuple[str, ...] = ()
     """The tasks of a pipeline, or a batch's callbacks, for display."""
     key: Key | None = None
+    keep: int = 0
+    """In place of KEEP_FLOW."""
     on_complete: "Plan | None" = None
     """Added the first time that nothing is pending."""
     on_success: "Plan | None" = None
@@ -181,6 +185,9 @@ class TrailEntry(Value, array_like=True, omit_defaults=False):
     state: EndState
     started_at: int
     finished_at: int
+    failures: int
+    remark: str
+    """The error's "type: message", the reason for a cancel, or the holder's remark; 200 bytes."""
 
 
 class StoredFlow(Value):

@@ -37,6 +37,8 @@ MAX_RUNS = 100
 TRAIL_LIMIT = 100
 SAMPLE_EVERY = 10_000
 MAX_SAMPLES = 360
+LOST_TASK = "(lost)"
+"""The task of a job whose record was deleted from outside."""
 
 Reply = TypeVar("Reply")
 Clock = Callable[[], int]
@@ -186,6 +188,8 @@ class Exchange(Request[Exchanged]):
     outcomes: list[Outcome] = []
     handoffs: dict[str, list[Plan]] = {}
     """By job id. A parent that is not there counts as deleted."""
+    remarks: dict[str, str] = {}
+    """By the id of a done job, for its flow's trail."""
     stats: dict[str, dict[str, int]] = {}
     """By queue: amounts to add to the totals, beside the store's own enqueued, done, retried
     (delayed with an error), dead and cancelled."""
@@ -338,10 +342,14 @@ class Advance(Value):
     next: int
     runs: list[NewRun]
     skip_overlap: bool = False
-    """Record a run as skipped while another in the history is running."""
+    """Record a run as skipped while another of the schedule's runs is unfinished."""
 
 
 class Tick(Request[list[bool]]):
     """Advance each schedule and start its runs, if it is as it was read and is not paused."""
 
     advances: list[Advance]
+
+
+class Erase(Request[None]):
+    """Remove everything that the app has in the store."""

@@ -33,7 +33,7 @@ class Endings(Value):
 
 
 class GetEndings(Request[Endings]):
-    """How these jobs or flows ended. A pipeline's result is that of the step that ended it."""
+    """How these jobs or flows ended."""
 
     ids: list[str]
 

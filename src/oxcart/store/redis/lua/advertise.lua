@@ -1,0 +1,20 @@
+#!lua flags=allow-oom
+-- Advertise -> Ruling
+
+local FORGET_AFTER = 30 * 86400000
+local id = request.manifest
+local own = not request.force and load('manifests', id) or { first = next_numbers(1) }
+own.last = now
+save('manifests', id, own)
+
+local rules, fields = true, call('HGETALL', prefix .. 'manifests')
+for i = 1, #fields, 2 do
+  local other = unpack_value(fields[i + 1])
+  if other.first > own.first and other.last + request.grace > now then rules = false end
+  if other.last + FORGET_AFTER < now then call('HDEL', prefix .. 'manifests', fields[i]) end
+end
+if rules and call('HGET', root, 'ruler') ~= id then
+  call('HSET', root, 'ruler', id)
+  call('HDEL', root, 'applied')
+end
+return pack({ now = now, rules = rules, applied = call('HGET', root, 'applied') == id })

@@ -1,0 +1,31 @@
+#!lua flags=allow-oom
+-- Configure -> nil
+--#include session
+--#include waiting
+
+-- Groups that were kept back by the old limits have their turn again, under the new ones.
+local function recall_groups(queue)
+  local resting = key('resting', queue)
+  for _, groups in ipairs({ call('HKEYS', key('slots', queue)), call('ZRANGE', resting, 0, -1) }) do
+    table.sort(groups)
+    for _, group in ipairs(groups) do
+      if call('EXISTS', line_of(queue, group)) == 1 then offer_turn(queue, group) end
+    end
+  end
+  call('UNLINK', resting)
+end
+
+return once_per_request(function()
+  local queue = request.queue
+  local settings = settings_of(queue)
+  if request.limits then
+    settings.limits = next(request.limits) and request.limits or nil
+    recall_groups(queue)
+  end
+  if request.declared then settings.declared = request.declared end
+  if request.paused ~= nil then settings.paused = request.paused end
+  if request.paused == false then settings.held_until = nil end
+  save('queues', queue, settings)
+  notify(queue)
+  return pack(nil)
+end)

@@ -1,0 +1,25 @@
+#!lua flags=allow-oom
+-- Exchange -> Exchanged. Arguments in `payloads` are left for the client to fetch.
+--#include packing
+--#include outcomes
+--#include conclude
+--#include claim
+
+record_reports()
+local reply, take = { now = now, refused = refused, backlog = conclude() }, request.take
+if not take then return pack(reply) end
+
+local floor = tonumber(call('HGET', prefix .. 'floors', request.holder))
+reply.evicted = not floor
+if not floor or take.claim < floor then
+  -- An abandoned wait may have used up a signal that a live holder needs.
+  for _, queue in ipairs(due_in(agenda, PAGE)) do wake(queue) end
+  return pack(reply)
+end
+
+local claims = claim(request.holder, take)
+-- Jobs that were found expired may have ended their flows.
+reply.backlog = conclude()
+if #claims.ids < take.limit or take.limit == 0 then reply.next_due = next_visit(take) end
+if #claims.ids == 0 then return pack(reply) end
+return with_field(pack(reply), 'claims', packed_claims(claims.ids, claims.records, claims.extras))

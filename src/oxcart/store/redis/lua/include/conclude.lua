@@ -1,0 +1,117 @@
+-- What every script that changes jobs does last: end the flows that have nothing pending, and
+-- advance the cascades that it started by one page.
+--#include plans
+
+local function final_state(flow)
+  if flow.stopping then return 'cancelled' end
+  if (flow.dead or 0) > 0 then return 'dead' end
+  return (flow.cancelled or 0) > 0 and 'cancelled' or 'done'
+end
+
+local function add_callback(flow, moment)
+  local plan = take_plan(flow.id, moment)
+  if plan then add_plan(plan, { run = flow.run, source = flow.id }) end
+end
+
+local function end_run(run)
+  call('SREM', key('unfinished', run.name), run.id)
+  local schedule = run.state == 'done' and load('schedules', run.name)
+  if schedule then
+    schedule.last_success = now
+    save('schedules', run.name, schedule)
+  end
+end
+
+local function end_flow(flow)
+  flow.state, flow.finished_at = final_state(flow), now
+  if flow.kind == 'run' then return end_run(flow) end
+  local predecessor, successor = load_flow(flow.behind), load_flow(flow.successor)
+  if flow.key then free_key(flow.key, flow.id, flow.state == 'done', flow.behind) end
+  flow.behind, flow.successor = nil, nil
+  if predecessor then
+    predecessor.successor = nil
+    mark_changed(predecessor)
+  end
+  if successor then
+    successor.behind = nil
+    mark_changed(successor)
+    open_held_flow(successor)
+  end
+  if flow.kind ~= 'batch' or flow.stopping then return end
+  add_callback(flow, 'complete')
+  if flow.state == 'done' then add_callback(flow, 'success') end
+end
+
+local function write_flow(flow)
+  local ended = (flow.done or 0) + (flow.dead or 0) + (flow.cancelled or 0)
+  if flow.state == 'running' and (flow.total or 0) + (flow.holds or 0) == ended then end_flow(flow) end
+  save('flows', flow.id, flow)
+  if is_unfinished(flow) or flow.pinned or (flow.buried or 0) > 0 then return end
+  local retired = prefix .. 'retired'
+  call('ZADD', retired, 'NX', now + (flow.keep or KEEP_FLOW), flow.id)
+  if call('ZCARD', retired) > MAX_FLOWS then remove_flow(call('ZRANGE', retired, 0, 0)[1]) end
+end
+
+-- Runs go last, since the end of another flow may add callbacks to them.
+local function write_flows()
+  while true do
+    local flow = table.remove(changed_flows, 1) or table.remove(changed_runs, 1)
+    if not flow then return end
+    is_changed[flow.id] = nil
+    if flow_cache[flow.id] then write_flow(flow) end
+  end
+end
+
+-- Each takes a step within `budget`, and returns what that cost and whether the item is finished.
+local cascades = {}
+
+function cascades.parent(item, budget)
+  local dependants, offset = key('dependants', item.id), item.offset or 0
+  local cost_each = 4 + math.floor(#item.result / INLINE_BYTES)
+  local limit = math.ceil(budget / cost_each)
+  local ids = call('LRANGE', dependants, offset, offset + limit - 1)
+  for _, id in ipairs(ids) do update_dependant(id, item.id, item.state, item.result) end
+  item.offset = offset + #ids
+  local finished = #ids < limit
+  if finished and item.state ~= 'dead' and item.state ~= 'pending' then call('UNLINK', dependants) end
+  return #ids * cost_each, finished
+end
+
+function cascades.cancel(item, budget)
+  local flow, limit = load_flow(item.flow), math.ceil(budget / 4)
+  if not (flow and flow.stopping) then return 0, true end
+  local ids = call('ZRANGEBYLEX', key('members', flow.id), item.after or '-', '+', 'LIMIT', 0, limit)
+  for _, id in ipairs(ids) do
+    local job = load_job(id)
+    if job and not has_ended(job.state) then cancel_job(job, 'its flow was cancelled') end
+    item.after = '(' .. id
+  end
+  return 4 * #ids, #ids < limit
+end
+
+function cascades.stage(item)
+  local stage = key('stage', item.stage)
+  local page = call('HGET', stage, item.page)
+  for _, plan in ipairs(page and unpack_value(page) or {}) do add_plan(plan, item) end
+  call('HDEL', stage, item.page)
+  item.page = item.page + 1
+  local finished = item.page >= item.pages
+  if finished then each_flow(item, function(flow) adjust(flow.id, 'holds', -1) end) end
+  return PAGE, finished
+end
+
+-- Returns whether the to-do list has more.
+local function conclude(always_advance)
+  write_flows()
+  if not (todo_grew or always_advance) then return false end
+  local todo, budget = prefix .. 'todo', PAGE
+  while true do
+    local packed = call('LINDEX', todo, 0)
+    if not packed or budget <= 0 then return packed and true end
+    local item = unpack_value(packed)
+    local cost, finished = cascades[item.kind](item, budget)
+    if finished then call('LPOP', todo) else call('LSET', todo, 0, pack(item)) end
+    budget = budget - cost - 1
+    write_flows()
+  end
+end

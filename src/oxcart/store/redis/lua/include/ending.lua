@@ -1,0 +1,153 @@
+-- The one way for a job to end, and the one way for it to be removed.
+--#include waiting
+--#include keys
+--#include flows
+
+local function remove_jobs(ids, all_extras)
+  call_with('HDEL', prefix .. 'jobs', ids)
+  if call('EXISTS', prefix .. 'payloads') == 1 then call_with('HDEL', prefix .. 'payloads', ids) end
+  local with_extras = {}
+  for i = 1, #all_extras do
+    local id, extras = ids[i], all_extras[i]
+    if extras then
+      with_extras[#with_extras + 1] = id
+      if extras.failures or extras.logged or extras.parents then
+        call('UNLINK', key('errors', id), key('logs', id), key('parents', id))
+      end
+      if extras.on_dead then call('HDEL', prefix .. 'plans', id .. ' dead') end
+    end
+  end
+  call_with('HDEL', prefix .. 'extras', with_extras)
+end
+
+local function remove_ended(ids)
+  call_with('HDEL', prefix .. 'endings', ids)
+  remove_jobs(ids, extras_of(ids))
+end
+
+local function tell_dependants(id, extras, state, result)
+  if extras.dependants then add_todo({ kind = 'parent', id = id, state = state, result = result }) end
+end
+
+-- Ends a debounce's pairing, and returns the predecessor if this job was waiting behind one.
+local function unpair(extras)
+  local predecessor = extras.behind and load_job(extras.behind)
+  local successor = extras.successor and load_job(extras.successor)
+  extras.behind, extras.successor = nil, nil
+  if predecessor then
+    predecessor.extras.successor = nil
+    save_extras(predecessor)
+  end
+  if successor then
+    successor.extras.behind = nil
+    unblock_if_free(successor)
+  end
+  return predecessor and predecessor.id
+end
+
+local function settle(queue, id, extras, how, result, remark)
+  local state = how.state
+  if extras.group and (how.running or extras.started) then free_slot(queue, extras.group) end
+  if extras.key then free_key(extras.key, id, state == 'done', unpair(extras)) end
+  if extras.expires_at then clear_timer('job', id) end
+  if extras.cancel then call('SREM', prefix .. 'cancelling', id) end
+  if extras.flow or extras.run then
+    each_flow(extras, count_ending, id, extras, state, how.started_at, remark)
+    if extras.final and state == 'done' then call('HSET', prefix .. 'results', extras.flow, result) end
+  end
+  tell_dependants(id, extras, how.deleted and 'deleted' or state, state == 'done' and result or '')
+end
+
+local function retain(queue, ids, state, keep)
+  local kept = key(state, queue)
+  add_scored(kept, ids, now + keep)
+  call('ZADD', prefix .. 'timers', 'LT', now + keep, 'trim ' .. queue)
+  local excess = call('ZCARD', kept) - (limits_of(queue).max_done or MAX_DONE)
+  if excess > 0 then remove_ended((pop_lowest(kept, math.min(excess, 2 * PAGE)))) end
+end
+
+-- The jobs have left the zset of their last state. `how` has:
+--   state, started_at
+--   running  they were running, so they have their group slots
+--   keep     how long they stay, 0 to remove them, nil for dead jobs
+--   deleted  for the dependants' sake
+--   remarks  by id, for trails
+local function end_jobs(queue, ids, all_extras, results, how)
+  if #ids == 0 then return end
+  count(queue, how.state, #ids)
+  if how.running and limits_of(queue).concurrency then notify(queue) end
+  for i = 1, #all_extras do
+    local id = ids[i]
+    if all_extras[i] then settle(queue, id, all_extras[i], how, results[i], how.remarks[id] or '') end
+  end
+  if how.keep == 0 then return remove_jobs(ids, all_extras) end
+  local endings, ending = {}, { how.state, how.started_at, now, '' }
+  local packed
+  for i = 1, #ids do
+    if not packed or results[i] ~= ending[4] then
+      ending[4] = results[i]
+      packed = pack(ending)
+    end
+    endings[2 * i - 1], endings[2 * i] = ids[i], packed
+  end
+  call_with('HSET', prefix .. 'endings', endings)
+  if how.keep then retain(queue, ids, how.state, how.keep) end
+end
+
+local function end_job(job, result, remark, how)
+  how.running = job.state == 'running'
+  how.started_at = job.started_at or 0
+  how.remarks = { [job.id] = remark }
+  leave_state(job)
+  end_jobs(job.queue, { job.id }, { job.extras }, { result }, how)
+end
+
+local function end_cancelled(job, reason)
+  end_job(job, reason, reason, { state = 'cancelled', keep = KEEP_CANCELLED })
+end
+
+local function end_dead(job, failure, cause, keep_dead)
+  add_failure(job, failure)
+  end_job(job, '', failure.type .. ': ' .. failure.message, { state = 'dead' })
+  job.extras.cause = cause
+  save_extras(job)
+  call('ZADD', key('dead', job.queue), now, job.id)
+  call('ZADD', key('cause', cause), now, job.id)
+  call('ZINCRBY', prefix .. 'causes', 1, cause)
+  if keep_dead then set_timer('job', job.id, now + keep_dead) end
+end
+
+local function leave_dead(job)
+  local cause = job.extras.cause
+  leave_state(job)
+  clear_timer('job', job.id)
+  call('HDEL', prefix .. 'endings', job.id)
+  each_flow(job.extras, function(flow) adjust(flow.id, 'buried', -1) end)
+  if not cause then return end
+  job.extras.cause = nil
+  call('ZREM', key('cause', cause), job.id)
+  if tonumber(call('ZINCRBY', prefix .. 'causes', -1, cause)) <= 0 then
+    call('ZREM', prefix .. 'causes', cause)
+  end
+end
+
+local function cancel_job(job, reason)
+  if job.state ~= 'running' then return end_cancelled(job, reason) end
+  job.extras.cancel = job.extras.cancel or reason
+  save_extras(job)
+  call('SADD', prefix .. 'cancelling', job.id)
+end
+
+local function delete_job(job)
+  if not has_ended(job.state) then
+    return end_job(job, '', 'deleted', { state = 'cancelled', keep = 0, deleted = true })
+  end
+  if job.state == 'dead' then
+    leave_dead(job)
+    each_flow(job.extras, function(flow) call('ZREM', key('members', flow.id), job.id) end)
+    tell_dependants(job.id, job.extras, 'deleted', '')
+  else
+    leave_state(job)
+  end
+  remove_ended({ job.id })
+end

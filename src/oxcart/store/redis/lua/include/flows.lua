@@ -1,0 +1,110 @@
+-- A flow's record and counts. Flows are cached, and `conclude` writes the changed ones.
+--
+-- Private fields: holds (stages and held flows that will add members), buried (dead members that
+-- still exist), stopping (cancelled), pinned (in a schedule's history), keep, due, behind and
+-- successor (a debounce's pair).
+--#include jobs
+
+local flow_cache, changed_flows, changed_runs, is_changed = {}, {}, {}, {}
+local todo_grew = false
+
+local function add_todo(item)
+  call('RPUSH', prefix .. 'todo', pack(item))
+  todo_grew = true
+end
+
+local function load_flow(id)
+  if id and flow_cache[id] == nil then flow_cache[id] = load('flows', id) or false end
+  return id and flow_cache[id] or nil
+end
+
+local function mark_changed(flow)
+  if is_changed[flow.id] then return end
+  is_changed[flow.id] = true
+  table.insert(flow.kind == 'run' and changed_runs or changed_flows, flow)
+end
+
+local function adjust(id, field, amount)
+  local flow = load_flow(id)
+  if not flow then return end
+  flow[field] = (flow[field] or 0) + amount
+  mark_changed(flow)
+end
+
+local function new_flow(spec, state)
+  local flow = {
+    id = spec.id, kind = spec.kind, name = spec.name, steps = spec.steps, key = spec.key,
+    keep = spec.keep, created_at = now, state = state,
+  }
+  flow_cache[flow.id] = flow
+  mark_changed(flow)
+  if flow.kind ~= 'run' then call('ZADD', prefix .. 'recent', now, flow.id) end
+  return flow
+end
+
+local function is_unfinished(flow)
+  return flow.state == 'running' or flow.state == 'delayed'
+end
+
+-- Calls `visit` for the flow and the run that a job, or a plan's placement, names.
+local function each_flow(member, visit, ...)
+  local flow, run = load_flow(member.flow), load_flow(member.run)
+  if flow then visit(flow, ...) end
+  if run then visit(run, ...) end
+end
+
+local function add_members(flow, ids)
+  adjust(flow.id, 'total', #ids)
+  add_scored(key('members', flow.id), ids, 0)
+end
+
+-- Cuts at 200 bytes, and not inside a character.
+local function shorten(text)
+  if #text <= 200 then return text end
+  return (text:sub(1, 201):gsub('[^\128-\191][\128-\191]*$', ''))
+end
+
+local function count_ending(flow, id, extras, state, started_at, remark)
+  adjust(flow.id, state, 1)
+  if state == 'dead' then
+    adjust(flow.id, 'buried', 1)
+  else
+    call('ZREM', key('members', flow.id), id)
+  end
+  flow.trail = flow.trail or {}
+  if #flow.trail < (state == 'done' and TRAIL_LIMIT / 2 or TRAIL_LIMIT) then
+    local record = load('jobs', id)
+    local task = record and record[TASK] or LOST_TASK
+    table.insert(flow.trail, { id, task, state, started_at, now, extras.failures or 0, shorten(remark) })
+  end
+end
+
+local function remove_flow(id)
+  flow_cache[id] = false
+  call('HDEL', prefix .. 'flows', id)
+  call('HDEL', prefix .. 'results', id)
+  call('HDEL', prefix .. 'plans', id .. ' complete', id .. ' success')
+  call('ZREM', prefix .. 'recent', id)
+  call('ZREM', prefix .. 'retired', id)
+end
+
+-- A stored plan that is added at most once.
+local function take_plan(id, moment)
+  local plan = load('plans', id .. ' ' .. moment)
+  if plan then call('HDEL', prefix .. 'plans', id .. ' ' .. moment) end
+  return plan
+end
+
+local function discard_stage(plan)
+  if plan.stage then set_timer('stage', plan.stage, now) end
+end
+
+local function cancel_flow(flow)
+  flow.stopping = true
+  mark_changed(flow)
+  if flow.state == 'running' then return add_todo({ kind = 'cancel', flow = flow.id }) end
+  flow.state = 'running'
+  discard_stage(take_plan(flow.id, 'held'))
+  clear_timer('flow', flow.id)
+  adjust(flow.run, 'holds', -1)
+end

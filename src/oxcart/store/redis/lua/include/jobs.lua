@@ -1,0 +1,104 @@
+-- Reading and writing a job: { id, queue, record, extras, state }.
+--
+-- Private fields of extras: started (it has run, so it has its group slot), failures, logged,
+-- final, keep_dead, on_dead, dependants, waiting and failed (counts of parents), tolerant,
+-- culprit (dead for a parent), behind and successor (a debounce's pair).
+--#include queues
+
+local QUEUE, TASK, PRIORITY, ENQUEUED_AT, DELAY, OPTIONS, ARGS = 1, 2, 3, 4, 5, 6, 7
+local INLINE_BYTES = 4096
+
+local function set_args(id, record, args)
+  if #args > INLINE_BYTES then
+    call('HSET', prefix .. 'payloads', id, args)
+    args = ''
+  end
+  record[ARGS] = args
+end
+
+local function replace_args(job, args)
+  call('HDEL', prefix .. 'payloads', job.id)
+  set_args(job.id, job.record, args)
+  save('jobs', job.id, job.record)
+end
+
+-- A record that was deleted behind the store's back gets a stand-in. Its job goes on to end dead
+-- like any other, which reports the loss and frees what it held.
+local function stand_in_record(id, queue)
+  local record = pack({ queue, LOST_TASK, 0, now, 0, '', '{}' })
+  call('HSET', prefix .. 'jobs', id, record)
+  return record
+end
+
+local function packed_records(ids, queue)
+  local records = values_of(prefix .. 'jobs', ids)
+  for i = 1, #ids do
+    records[i] = records[i] or stand_in_record(ids[i], queue)
+  end
+  return records
+end
+
+local function held_record(id)
+  local record = call('HGET', prefix .. 'jobs', id)
+  if record then return record end
+  for _, queue in ipairs(queue_names()) do
+    if score_of(key('running', queue), id) then return stand_in_record(id, queue) end
+  end
+  return stand_in_record(id, 'default')
+end
+
+-- By position in `ids`; false or nil for a plain job.
+local function packed_extras(ids)
+  if call('EXISTS', prefix .. 'extras') == 0 then return {} end
+  return values_of(prefix .. 'extras', ids)
+end
+
+local function extras_of(ids)
+  local all = packed_extras(ids)
+  for i = 1, #all do
+    all[i] = all[i] and unpack_value(all[i])
+  end
+  return all
+end
+
+local function state_of(id, queue)
+  for _, state in ipairs({ 'running', 'delayed', 'blocked', 'dead', 'done', 'cancelled' }) do
+    if call('ZSCORE', key(state, queue), id) then return state end
+  end
+  return 'ready'
+end
+
+local function job_from(id, record, state)
+  local queue = record[QUEUE]
+  local extras = load('extras', id) or {}
+  return { id = id, queue = queue, record = record, extras = extras, state = state or state_of(id, queue) }
+end
+
+local function load_job(id)
+  local record = load('jobs', id)
+  return record and job_from(id, record)
+end
+
+local function save_extras(job)
+  if next(job.extras) then
+    save('extras', job.id, job.extras)
+  else
+    call('HDEL', prefix .. 'extras', job.id)
+  end
+end
+
+local function has_ended(state)
+  return state == 'done' or state == 'dead' or state == 'cancelled'
+end
+
+local function due_of(job)
+  return job.extras.due or job.record[ENQUEUED_AT] + job.record[DELAY]
+end
+
+local function add_failure(job, failure)
+  failure.at = now
+  job.extras.failures = (job.extras.failures or 0) + 1
+  if call('RPUSH', key('errors', job.id), pack(failure)) > MAX_ERRORS then
+    call('LPOP', key('errors', job.id))
+  end
+end

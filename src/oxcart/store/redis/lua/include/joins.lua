@@ -1,0 +1,112 @@
+-- Jobs that wait for parents, and the way back from the dead, which joins share with operators.
+--#include ending
+
+-- Defined in plans.lua. Plans make joins, and a join that dies adds a plan.
+local add_plan
+
+local function is_failure(state)
+  return state ~= 'pending' and state ~= 'done'
+end
+
+-- Each is { id, state, result }, in the order in which they were given.
+local function parents_of(id)
+  local parents, fields = {}, call('HGETALL', key('parents', id))
+  for i = 1, #fields, 2 do
+    local position, state, result = unpack_value(fields[i + 1])
+    parents[position] = { fields[i], state, result }
+  end
+  return parents
+end
+
+local function count_parent(extras, state, amount)
+  if state == 'pending' then
+    extras.waiting = (extras.waiting or 0) + amount
+  elseif state ~= 'done' and not extras.tolerant then
+    extras.failed = (extras.failed or 0) + amount
+  end
+end
+
+local function die_for_parent(job)
+  local culprit
+  for _, parent in ipairs(parents_of(job.id)) do
+    culprit = culprit or is_failure(parent[2]) and parent
+  end
+  job.extras.culprit = true
+  local failure = { type = 'ParentFailed', message = 'its parent ' .. culprit[1] .. ' is ' .. culprit[2] }
+  end_dead(job, failure, job.record[TASK] .. '|ParentFailed|', job.extras.keep_dead)
+  local plan = take_plan(job.id, 'dead')
+  if plan then add_plan(plan, {}) end
+end
+
+local function reopen(flow)
+  adjust(flow.id, 'dead', -1)
+  if is_unfinished(flow) then return end
+  flow.state, flow.finished_at, flow.stopping = 'running', nil, nil
+  retake_key(flow.key, flow.id, true)
+  if flow.kind == 'run' then call('SADD', key('unfinished', flow.name), flow.id) end
+end
+
+local function may_revive(job)
+  local flow = load_flow(job.extras.flow)
+  return may_retake_key(job.extras.key, job.id)
+    and (not flow or is_unfinished(flow) or may_retake_key(flow.key, flow.id))
+end
+
+local function revive(job, due)
+  local extras = job.extras
+  leave_dead(job)
+  retake_key(extras.key, job.id)
+  each_flow(extras, reopen)
+  tell_dependants(job.id, extras, 'pending', '')
+  extras.tally, extras.started, extras.culprit, extras.expires_at = nil, nil, nil, nil
+  extras.cancel, extras.progress, extras.failed, extras.due = nil, nil, nil, due
+  if (extras.waiting or 0) > 0 then block(job) else wait_until(job, due) end
+end
+
+local function reconsider(job)
+  local failed = (job.extras.failed or 0) > 0
+  if job.state == 'blocked' then
+    if failed then die_for_parent(job) else unblock_if_free(job) end
+  elseif not failed and may_revive(job) then
+    revive(job, math.max(due_of(job), now))
+  else
+    save_extras(job)
+  end
+end
+
+-- `aliases` maps a parent that a key kept out to the job that has the key.
+local function attach(job, parent_ids, aliases)
+  local seen, position = {}, 0
+  for _, given in ipairs(parent_ids) do
+    local id = aliases[given] or given
+    if not seen[id] then
+      seen[id], position = true, position + 1
+      local parent, state, result = load_job(id), 'pending', ''
+      if not parent then
+        -- Only a key that remembers its owner outlives it.
+        state, result = aliases[given] and 'done' or 'deleted', aliases[given] and 'null' or ''
+      elseif has_ended(parent.state) then
+        state = parent.state
+        result = state == 'done' and load('endings', id)[4] or ''
+      end
+      if state == 'pending' or state == 'dead' then
+        call('RPUSH', key('dependants', id), job.id)
+        parent.extras.dependants = true
+        save_extras(parent)
+      end
+      call('HSET', key('parents', job.id), id, pack(position, state, result))
+      count_parent(job.extras, state, 1)
+    end
+  end
+  job.extras.parents = position
+end
+
+local function update_dependant(id, parent_id, state, result)
+  local job = load_job(id)
+  if not job or not (job.state == 'blocked' or job.state == 'dead' and job.extras.culprit) then return end
+  local position, old_state = unpack_value(call('HGET', key('parents', id), parent_id))
+  count_parent(job.extras, old_state, -1)
+  count_parent(job.extras, state, 1)
+  call('HSET', key('parents', id), parent_id, pack(position, state, result))
+  reconsider(job)
+end

@@ -1,0 +1,51 @@
+-- Who owns a dedupe key: { owner, is_flow, expires }. An entry with an expiry (a throttle, or a
+-- remembered success) stands until then, whatever becomes of its owner.
+
+local function key_entry(name)
+  local entry = load('keys', name)
+  if entry and entry.expires and entry.expires <= now then
+    call('HDEL', prefix .. 'keys', name)
+    clear_timer('key', name)
+    return nil
+  end
+  return entry
+end
+
+local function save_key_entry(name, entry)
+  save('keys', name, entry)
+  if entry.expires then set_timer('key', name, entry.expires) end
+end
+
+local function take_key(claim, owner, is_flow)
+  local expires = claim.mode == 'throttle' and now + (claim.window or 0) or nil
+  save_key_entry(claim.name, { owner = owner, is_flow = is_flow, expires = expires })
+end
+
+-- `heir` is the unfinished job or flow that a cancelled successor was waiting behind.
+local function free_key(claim, owner, succeeded, heir)
+  local entry = load('keys', claim.name)
+  if not entry or entry.owner ~= owner or entry.expires then return end
+  if heir then
+    entry.owner = heir
+  elseif succeeded and claim.mode == 'unique' and claim.window then
+    entry.expires = now + claim.window
+  else
+    return call('HDEL', prefix .. 'keys', claim.name)
+  end
+  save_key_entry(claim.name, entry)
+end
+
+local function may_retake_key(claim, owner)
+  if not claim or claim.mode == 'throttle' then return true end
+  local entry = key_entry(claim.name)
+  return not entry or entry.owner == owner
+end
+
+local function retake_key(claim, owner, is_flow)
+  if claim and claim.mode ~= 'throttle' then take_key(claim, owner, is_flow) end
+end
+
+local function debounced_due(claim, first_enqueued_at, due)
+  due = math.max(due, now + (claim.window or 0))
+  return claim.max_wait and math.min(due, first_enqueued_at + claim.max_wait) or due
+end

@@ -1,0 +1,128 @@
+-- Recording what a holder reports. Only the current claim on a job may record anything.
+--#include plans
+--#include groups
+
+local held = key('held', request.holder)
+local handoffs = request.handoffs or {}
+local refused, accepted_handoffs = {}, {}
+
+local function held_job(id)
+  local job = job_from(id, unpack_value(held_record(id)), 'running')
+  job.started_at = score_of(key('running', job.queue), id)
+  return job
+end
+
+local function can_hand_off(id)
+  for _, plan in ipairs(handoffs[id]) do
+    if is_stage_missing(plan) then return false end
+  end
+  return true
+end
+
+local function accept_handoff(id)
+  if handoffs[id] then accepted_handoffs[#accepted_handoffs + 1] = handoffs[id] end
+end
+
+local function is_current(report)
+  if tonumber(call('HGET', held, report.id)) == report.claim then return true end
+  refused[#refused + 1] = report.id
+  return false
+end
+
+local function record_note(note)
+  if not is_current(note) then return end
+  local job = held_job(note.id)
+  job.extras.progress = note.progress or job.extras.progress
+  job.extras.saved = note.saved or job.extras.saved
+  if note.logs then
+    local lines = {}
+    for i, line in ipairs(note.logs) do lines[i] = pack(line) end
+    call_with('RPUSH', key('logs', job.id), lines)
+    call('LTRIM', key('logs', job.id), -MAX_LOG_LINES, -1)
+    job.extras.logged = true
+  end
+  save_extras(job)
+end
+
+local function record_done(done)
+  local claims, claim = values_of(held, done.ids), string.format('%d', done.claim)
+  local given_extras = extras_of(done.ids)
+  local ids, all_extras, results, cancelled = {}, {}, {}, {}
+  local any_extras, any_handoffs = #given_extras > 0, next(handoffs)
+  for i, id in ipairs(done.ids) do
+    local extras = given_extras[i]
+    if claims[i] ~= claim or any_handoffs and handoffs[id] and not can_hand_off(id) then
+      refused[#refused + 1] = id
+    elseif extras and extras.cancel then
+      cancelled[#cancelled + 1] = id
+    else
+      local number = #ids + 1
+      ids[number], results[number] = id, done.results[i]
+      if any_extras then all_extras[number] = extras end
+      if any_handoffs then accept_handoff(id) end
+    end
+  end
+  call_with('HDEL', held, ids)
+  call_with('ZREM', key('running', done.queue), ids)
+  end_jobs(done.queue, ids, all_extras, results, {
+    state = 'done', running = true, started_at = done.started_at, keep = done.keep,
+    remarks = request.remarks or {},
+  })
+  for _, id in ipairs(cancelled) do
+    local job = held_job(id)
+    call('HDEL', held, id)
+    end_cancelled(job, job.extras.cancel)
+  end
+end
+
+local function hold(job, what, time)
+  if what == 'group' and job.extras.group then
+    rest_group(job.queue, job.extras.group, time)
+  elseif what == 'queue' then
+    local settings = settings_of(job.queue)
+    settings.held_until = math.max(settings.held_until or 0, time)
+    save('queues', job.queue, settings)
+  end
+end
+
+local function requeue(job, outcome)
+  leave_state(job)
+  job.extras.started = true
+  if job.extras.expires_at then set_timer('job', job.id, job.extras.expires_at) end
+  if limits_of(job.queue).concurrency then notify(job.queue) end
+  if outcome.error then add_failure(job, outcome.error) end
+  if outcome.state == 'ready' then return hand_back(job) end
+  if outcome.error then count(job.queue, 'retried', 1) end
+  local due = now + (outcome.delay or 0)
+  hold(job, outcome.hold, due)
+  wait_until(job, due)
+end
+
+local function record_outcome(outcome)
+  if not is_current(outcome) then return end
+  local job = held_job(outcome.id)
+  call('HDEL', held, job.id)
+  if job.extras.cancel or outcome.state == 'cancelled' then
+    return end_cancelled(job, job.extras.cancel or 'cancelled')
+  end
+  job.extras.tally = outcome.tally or job.extras.tally
+  if outcome.state == 'dead' then
+    end_dead(job, outcome.error, outcome.cause or '', outcome.keep_dead)
+  else
+    requeue(job, outcome)
+  end
+  accept_handoff(job.id)
+end
+
+-- Hand-offs go last, so that they find the keys of the jobs that made them free.
+local function record_reports()
+  for _, note in ipairs(request.notes or {}) do record_note(note) end
+  for _, done in ipairs(request.done or {}) do record_done(done) end
+  for _, outcome in ipairs(request.outcomes or {}) do record_outcome(outcome) end
+  for _, plans in ipairs(accepted_handoffs) do
+    for _, plan in ipairs(plans) do add_plan(plan, {}) end
+  end
+  for queue, amounts in pairs(request.stats or {}) do
+    for name, amount in pairs(amounts) do count(queue, name, amount) end
+  end
+end

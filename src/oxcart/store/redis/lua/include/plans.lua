@@ -1,0 +1,196 @@
+-- Adding a plan: its keys, its flow and its jobs.
+--
+-- A placement says what new jobs belong to: { flow, run, source }.
+--#include joins
+
+local function due_from(traits)
+  return traits.at or now + (traits.delay or 0)
+end
+
+local function new_extras(traits, placement)
+  return {
+    group = traits.group, key = traits.key, tolerant = traits.tolerant, final = traits.final,
+    expires_at = traits.expires_at or traits.expires_in and now + traits.expires_in,
+    keep_dead = traits.keep_dead, on_dead = traits.on_dead and true,
+    flow = placement.flow, run = placement.run, source = placement.source,
+  }
+end
+
+local function store_jobs(jobs, placement, due, behind, aliases)
+  local traits, ids, args = jobs.traits, jobs.ids, jobs.args
+  local queue, priority = traits.queue, traits.priority or 0
+  local record = { queue, traits.task, priority, now, due - now, traits.options or '', '' }
+  local records = {}
+  for i = 1, #ids do
+    set_args(ids[i], record, args[i])
+    records[2 * i - 1], records[2 * i] = ids[i], pack(record)
+  end
+  call_with('HSET', prefix .. 'jobs', records)
+  count(queue, 'enqueued', #ids)
+  each_flow(placement, add_members, ids)
+
+  local extras = new_extras(traits, placement)
+  if extras.expires_at then
+    for _, id in ipairs(ids) do set_timer('job', id, extras.expires_at) end
+  end
+  if not (traits.after or behind) then
+    if next(extras) then set_all(prefix .. 'extras', ids, pack(extras)) end
+    return make_due(queue, ids, priority, traits.group, due)
+  end
+  local job = { id = ids[1], queue = queue, record = record, extras = extras, state = 'blocked' }
+  extras.behind = behind
+  if traits.on_dead then save('plans', job.id .. ' dead', traits.on_dead) end
+  if traits.after then attach(job, traits.after, aliases) end
+  block(job)
+  reconsider(job)
+end
+
+local function debounce_job(owner, claim, args, due)
+  due = debounced_due(claim, owner.record[ENQUEUED_AT], due)
+  if owner.state == 'ready' and due <= now then return replace_args(owner, args) end
+  owner.record[DELAY] = due - owner.record[ENQUEUED_AT]
+  replace_args(owner, args)
+  if owner.state == 'blocked' then
+    owner.extras.due = nil
+    return save_extras(owner)
+  end
+  leave_state(owner)
+  wait_until(owner, due)
+end
+
+-- Returns the id of the job that kept this one out, if any did.
+local function add_keyed_job(jobs, placement, aliases)
+  local claim, id, due = jobs.traits.key, jobs.ids[1], due_from(jobs.traits)
+  local entry = key_entry(claim.name)
+  if entry and (claim.mode == 'unique' or claim.mode == 'throttle') then return entry.owner end
+  local owner = entry and not entry.expires and load_job(entry.owner)
+  local behind
+  if claim.mode == 'debounce' then
+    if owner and owner.state ~= 'running' and not owner.extras.started then
+      debounce_job(owner, claim, jobs.args[1], due)
+      return owner.id
+    elseif owner then
+      behind, owner.extras.successor = owner.id, id
+      save_extras(owner)
+    end
+    due = debounced_due(claim, now, due)
+  elseif owner then
+    cancel_job(owner, 'replaced by ' .. id)
+  end
+  take_key(claim, id)
+  store_jobs(jobs, placement, due, behind, aliases)
+end
+
+local function add_contents(plan, placement, aliases)
+  for _, jobs in ipairs(plan.jobs) do
+    if jobs.traits.key then
+      aliases[jobs.ids[1]] = add_keyed_job(jobs, placement, aliases)
+    else
+      store_jobs(jobs, placement, due_from(jobs.traits), nil, aliases)
+    end
+  end
+  if plan.stage then
+    clear_timer('stage', plan.stage)
+    each_flow(placement, function(flow) adjust(flow.id, 'holds', 1) end)
+    add_todo({ kind = 'stage', stage = plan.stage, pages = plan.pages, page = 0, flow = placement.flow, run = placement.run })
+  end
+end
+
+local function open_flow(flow, plan, aliases)
+  flow.state = 'running'
+  mark_changed(flow)
+  if plan.flow.on_complete then save('plans', flow.id .. ' complete', plan.flow.on_complete) end
+  if plan.flow.on_success then save('plans', flow.id .. ' success', plan.flow.on_success) end
+  add_contents(plan, flow.kind == 'run' and { run = flow.id } or { flow = flow.id, run = flow.run }, aliases)
+end
+
+-- A debounced flow keeps its plan aside until its wait is over and its predecessor has ended.
+local function hold_plan(flow, plan)
+  flow.due, flow.steps = debounced_due(plan.flow.key, flow.created_at, now), plan.flow.steps
+  mark_changed(flow)
+  save('plans', flow.id .. ' held', plan)
+  if plan.stage then clear_timer('stage', plan.stage) end
+  set_timer('flow', flow.id, flow.due)
+end
+
+local function open_held_flow(flow)
+  if not flow or flow.state ~= 'delayed' or flow.behind or flow.due > now then return end
+  local plan, run = take_plan(flow.id, 'held'), load_flow(flow.run)
+  clear_timer('flow', flow.id)
+  adjust(flow.run, 'holds', -1)
+  if run and run.stopping then
+    flow.state, flow.stopping = 'running', true
+    mark_changed(flow)
+    return discard_stage(plan)
+  end
+  open_flow(flow, plan, {})
+end
+
+-- Returns the id of the flow that kept this one out, if any did.
+local function add_flow(plan, run, aliases)
+  local claim = plan.flow.key
+  local mode, entry = claim and claim.mode, claim and key_entry(claim.name)
+  if entry and (mode == 'unique' or mode == 'throttle') then
+    discard_stage(plan)
+    return entry.owner
+  end
+  local owner = entry and not entry.expires and load_flow(entry.owner)
+  if owner and mode == 'replace' then cancel_flow(owner) end
+  if owner and mode == 'debounce' and owner.state == 'delayed' then
+    discard_stage(take_plan(owner.id, 'held'))
+    hold_plan(owner, plan)
+    return owner.id
+  end
+  local flow = new_flow(plan.flow, 'delayed')
+  flow.run = run
+  if claim then take_key(claim, flow.id, true) end
+  if mode ~= 'debounce' then return open_flow(flow, plan, aliases) end
+  if owner then
+    flow.behind, owner.successor = owner.id, flow.id
+    mark_changed(owner)
+  end
+  adjust(run, 'holds', 1)
+  hold_plan(flow, plan)
+end
+
+local function ids_of(plan)
+  local ids = { plan.flow and plan.flow.id }
+  for _, jobs in ipairs(plan.jobs) do
+    for _, id in ipairs(jobs.ids) do ids[#ids + 1] = id end
+  end
+  return ids
+end
+
+-- Returns a map from each id that a key kept out to the id that has the key.
+function add_plan(plan, inherited)
+  local placement = {
+    flow = not plan.flow and (plan.member_of or inherited.flow) or nil,
+    run = plan.run or inherited.run,
+    source = inherited.source,
+  }
+  local aliases, stopping = {}, false
+  each_flow(placement, function(flow) stopping = stopping or flow.stopping end)
+  local receipt = plan.once and key_entry(plan.once.name)
+  if receipt then
+    for i, id in ipairs(ids_of(plan)) do aliases[id] = receipt.ids[i] end
+  end
+  if stopping or receipt then
+    discard_stage(plan)
+    return aliases
+  end
+  if plan.flow then
+    aliases[plan.flow.id] = add_flow(plan, placement.run, aliases)
+  else
+    add_contents(plan, placement, aliases)
+  end
+  if plan.once then
+    local ids = ids_of(plan)
+    for i, id in ipairs(ids) do ids[i] = aliases[id] or id end
+    save_key_entry(plan.once.name, { ids = ids, expires = now + plan.once.window })
+  end
+  return aliases
+end
+
+local function is_stage_missing(plan)
+  return plan.stage and call('HLEN', key('stage', plan.stage)) ~= plan.pages
+end

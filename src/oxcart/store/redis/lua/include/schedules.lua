@@ -1,0 +1,27 @@
+-- A schedule's record and its history of runs.
+--#include flows
+
+local function save_schedule(schedule)
+  save('schedules', schedule.name, schedule)
+  call('ZADD', prefix .. 'names', 0, schedule.name)
+  if schedule.paused then
+    call('ZREM', prefix .. 'ticks', schedule.name)
+  else
+    call('ZADD', prefix .. 'ticks', schedule.next, schedule.name)
+  end
+end
+
+local function trim_history(name, length)
+  local runs = key('runs', name)
+  local excess = call('ZCARD', runs) - length
+  if excess <= 0 then return end
+  for _, id in ipairs((pop_lowest(runs, excess))) do
+    local run = load_flow(id)
+    if run and (is_unfinished(run) or (run.buried or 0) > 0) then
+      run.pinned = nil
+      mark_changed(run)
+    else
+      remove_flow(id)
+    end
+  end
+end

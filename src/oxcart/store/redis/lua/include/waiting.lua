@@ -1,0 +1,86 @@
+-- Putting jobs where they wait, and taking them out again.
+--#include jobs
+
+-- A ready job's place is its priority's band, and within that its number: counted up from the
+-- middle, or down for a job that is handed back.
+local BAND = 2 ^ 45
+
+local function band_of(priority)
+  return (100 - priority) * BAND + BAND / 2
+end
+
+local function line_of(queue, group)
+  return key('line', queue .. ' ' .. group)
+end
+
+local function offer_turn(queue, group, turn)
+  turn = turn or next_numbers(1)
+  call('ZADD', key('turns', queue), 'NX', turn, group)
+  notify(queue, turn)
+end
+
+-- `group` is nil for jobs that need no group slot: they have no group, or have their slot.
+local function make_ready(queue, ids, priority, group)
+  local first = next_numbers(#ids)
+  local place = band_of(priority) + first
+  if group then
+    add_scored(key('grouped', queue), ids, place, 1)
+    add_scored(line_of(queue, group), ids, place, 1)
+    offer_turn(queue, group, first)
+  else
+    add_scored(key('ready', queue), ids, place, 1)
+    notify(queue, first)
+  end
+end
+
+local function make_due(queue, ids, priority, group, due)
+  if due <= now then return make_ready(queue, ids, priority, group) end
+  add_scored(key('delayed', queue), ids, due)
+  notify_at(queue, due)
+end
+
+local function awaited_group(extras)
+  return extras and not extras.started and extras.group or nil
+end
+
+local function wait_until(job, due)
+  job.extras.due = due
+  save_extras(job)
+  make_due(job.queue, { job.id }, job.record[PRIORITY], awaited_group(job.extras), due)
+end
+
+local function hand_back(job)
+  save_extras(job)
+  local number = next_numbers(1)
+  call('ZADD', key('ready', job.queue), band_of(job.record[PRIORITY]) - number, job.id)
+  notify(job.queue, number)
+end
+
+local function block(job)
+  save_extras(job)
+  call('ZADD', key('blocked', job.queue), now, job.id)
+end
+
+local function leave_state(job)
+  local group = job.state == 'ready' and awaited_group(job.extras)
+  if not group then return call('ZREM', key(job.state, job.queue), job.id) end
+  local line = line_of(job.queue, group)
+  call('ZREM', key('grouped', job.queue), job.id)
+  call('ZREM', line, job.id)
+  if call('EXISTS', line) == 0 then call('ZREM', key('turns', job.queue), group) end
+end
+
+local function free_slot(queue, group)
+  local slots = key('slots', queue)
+  if call('HINCRBY', slots, group, '-1') <= 0 then call('HDEL', slots, group) end
+  if limits_of(queue).group_concurrency and call('EXISTS', line_of(queue, group)) == 1 then
+    offer_turn(queue, group)
+  end
+end
+
+-- For a blocked job that may now have nothing to wait for.
+local function unblock_if_free(job)
+  if job.extras.behind or (job.extras.waiting or 0) > 0 then return save_extras(job) end
+  leave_state(job)
+  wait_until(job, math.max(due_of(job), now))
+end

@@ -1,0 +1,12 @@
+#!lua flags=no-writes
+-- ListFlows -> FlowPage
+--#include paging
+
+local index = request.schedule and key('runs', request.schedule) or prefix .. 'recent'
+local ids, cursor = page_of(index, request.cursor, request.limit, true)
+local flows = {}
+for _, id in ipairs(ids) do
+  local flow = load('flows', id)
+  if flow then flows[#flows + 1], flow.trail = flow, nil end
+end
+return pack({ flows = flows, cursor = cursor })

@@ -1,0 +1,47 @@
+#!lua flags=allow-oom
+-- ListJobs -> JobPage. Its only write is the stand-in for a lost record.
+--#include paging
+--#include views
+
+local state = request.state or 'ready'
+
+-- Ready jobs are in two zsets. A cursor into the second starts with "g".
+local function page_of_ready(cursor)
+  local grouped = key('grouped', request.queue)
+  if cursor and cursor:sub(1, 1) == 'g' then
+    local ids, next_cursor = page_of(grouped, #cursor > 1 and cursor:sub(2) or nil, request.limit)
+    return ids, next_cursor and 'g' .. next_cursor
+  end
+  local ids, next_cursor = page_of(key('ready', request.queue), cursor, request.limit)
+  if next_cursor or call('EXISTS', grouped) == 0 then return ids, next_cursor end
+  if #ids == 0 then return page_of_ready('g') end
+  return ids, 'g'
+end
+
+local function summary_of(job)
+  job.extras.saved = nil
+  local view = view_of(job)
+  if job.state == 'done' and view.ending then view.ending[4] = '' end
+  view.errors = job.extras.failures and unpack_list(key('errors', job.id), -1)
+  if view.errors and view.errors[1] then view.errors[1].traceback = nil end
+  return view
+end
+
+local ids, cursor
+if request.flow then
+  state, ids, cursor = nil, page_of(key('members', request.flow), request.cursor, request.limit)
+elseif request.cause then
+  state, ids, cursor = 'dead', page_of(key('cause', request.cause), request.cursor, request.limit, true)
+elseif state == 'ready' then
+  ids, cursor = page_of_ready(request.cursor)
+else
+  ids, cursor = page_of(key(state, request.queue), request.cursor, request.limit, has_ended(state))
+end
+
+local by_queue = not (request.flow or request.cause)
+local records = by_queue and packed_records(ids, request.queue) or values_of(prefix .. 'jobs', ids)
+local jobs = {}
+for i, id in ipairs(ids) do
+  if records[i] then jobs[#jobs + 1] = summary_of(job_from(id, unpack_value(records[i]), state)) end
+end
+return pack({ jobs = jobs, cursor = cursor })

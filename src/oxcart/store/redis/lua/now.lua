@@ -1,0 +1,4 @@
+#!lua flags=no-writes
+-- Now -> the time
+
+return pack(now)

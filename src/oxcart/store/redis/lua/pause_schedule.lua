@@ -1,0 +1,15 @@
+#!lua flags=allow-oom
+-- PauseSchedule -> whether there is such a schedule
+--#include session
+--#include schedules
+
+return once_per_request(function()
+  local schedule = load('schedules', request.name)
+  if not schedule then return pack(false) end
+  if schedule.paused and not request.paused then
+    schedule.next = math.max(schedule.next, request.next or 0)
+  end
+  schedule.paused = request.paused
+  save_schedule(schedule)
+  return pack(true)
+end)

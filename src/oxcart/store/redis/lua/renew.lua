@@ -1,0 +1,24 @@
+#!lua flags=allow-oom
+-- Renew -> Renewed
+--#include holders
+
+note_pulse()
+local id = request.holder
+local holder = load('holders', id)
+if not holder and request.join then
+  holder = { id = id, joined_at = now }
+  call('HSET', prefix .. 'floors', id, 0)
+  call('HSET', root, 'attended', 1)
+end
+if not holder or holder.evicted then return pack({ alive = false }) end
+
+holder.lease, holder.excused = request.lease, nil
+save('holders', id, holder)
+call('ZADD', leases, now + request.lease, id)
+if request.info then call('HSET', prefix .. 'infos', id, request.info) end
+
+local cancelled, asked = {}, call('SRANDMEMBER', prefix .. 'cancelling', PAGE)
+for i, claim in ipairs(values_of(key('held', id), asked)) do
+  if claim then cancelled[#cancelled + 1] = asked[i] end
+end
+return pack({ alive = true, cancelled = cancelled })

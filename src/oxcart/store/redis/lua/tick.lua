@@ -1,0 +1,49 @@
+#!lua
+-- Tick -> whether each schedule advanced. A full server refuses it, and the ticks wait.
+--#include session
+--#include schedules
+--#include conclude
+
+local function start_run(advance, new_run)
+  local unfinished = key('unfinished', advance.name)
+  local run = new_flow(new_run.plan.flow, 'running')
+  run.tick, run.pinned = new_run.tick, true
+  call('ZADD', key('runs', advance.name), run.tick, run.id)
+  if new_run.missed then
+    run.state, run.total, run.finished_at = 'missed', new_run.missed, now
+  elseif advance.skip_overlap and call('EXISTS', unfinished) == 1 then
+    run.state, run.finished_at = 'skipped', now
+  else
+    call('SADD', unfinished, run.id)
+    open_flow(run, new_run.plan, {})
+    -- Its job was kept out by a key, and a run that did nothing has not succeeded.
+    if not run.total then
+      run.state, run.finished_at = 'skipped', now
+      call('SREM', unfinished, run.id)
+    end
+  end
+end
+
+local function tick(advance)
+  local schedule, by_hand = load('schedules', advance.name), advance.cursor == 0
+  if not schedule then return false end
+  if not by_hand then
+    local unchanged = schedule.next == advance.cursor and schedule.definition == advance.definition
+    if schedule.paused or not unchanged then return false end
+    schedule.next = advance.next
+  end
+  for _, new_run in ipairs(advance.runs) do
+    start_run(advance, new_run)
+    if not by_hand then schedule.last_tick = new_run.tick end
+  end
+  save_schedule(schedule)
+  trim_history(advance.name, MAX_RUNS)
+  return true
+end
+
+return once_per_request(function()
+  local advanced = {}
+  for i, advance in ipairs(request.advances) do advanced[i] = tick(advance) end
+  conclude()
+  return pack(advanced)
+end)
