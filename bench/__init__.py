@@ -1,0 +1,1 @@
+"""The race against other job systems. See README.md in this directory."""

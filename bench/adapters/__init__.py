@@ -1,0 +1,1 @@
+"""Code that runs in a contender's own environment, so it imports little beyond that contender."""

@@ -1,0 +1,29 @@
+"""What the race hands to an adapter's processes, through their environment."""
+
+import json
+import os
+from pathlib import Path
+from time import time
+from typing import Any
+
+from bench.ledger import Ledger
+from bench.workload import Workload
+
+_given = json.loads(os.environ["BENCH_TRIAL"])
+URL: str = _given["url"]
+SETTINGS: dict[str, Any] = _given["settings"]
+WORKLOAD = Workload(**_given["workload"])
+TEXT: str = (_given["phrase"] * WORKLOAD.text_bytes)[: WORKLOAD.text_bytes]
+
+_ledger = Ledger(Path(_given["ledger"]))
+_times, _runs = _ledger.times, _ledger.runs
+
+
+def record(n: int, since: float = 0.0) -> None:
+    _times[n] = time() - since
+    _runs[n] += 1
+
+
+def handle(n: int, at: float, text: str) -> None:
+    """The plain job, for the peers that run no other."""
+    record(n, at if WORKLOAD.handler == "late" else 0.0)

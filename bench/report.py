@@ -1,0 +1,106 @@
+"""Results for people: a terminal table, a Markdown table and an SVG chart."""
+
+from collections.abc import Sequence
+from html import escape
+
+from rich.console import Console
+from rich.table import Table
+
+from bench.contenders import CONTENDERS
+from bench.race import disturbed
+from bench.results import Cell, Results, RowResult, Verdict
+
+
+def number(value: float) -> str:
+    """Three significant digits, which is more than the noise allows."""
+    rounded = float(f"{value:.3g}")
+    return f"{rounded:,.0f}" if abs(rounded) >= 100 else f"{round(rounded, 3):g}"
+
+
+def figure(cell: Cell | None) -> str:
+    if cell is None:
+        return ""
+    return "failed" if cell.median is None else number(cell.median)
+
+
+def describe(verdict: Verdict) -> str:
+    reached, wanted = number(verdict.reached), number(verdict.wanted)
+    if verdict.against:
+        return f"{reached}x {verdict.against}, {verdict.level} {wanted}x"
+    return f"{reached}, {verdict.level} {wanted}"
+
+
+def print_table(results: Results) -> None:
+    table = Table("Row", "Contender", "Median", "Targets")
+    table.columns[2].justify = "right"
+    for row in results.rows:
+        heading = f"{row.title}\n[dim]{row.name}, {row.unit}"
+        for index, (name, cell) in enumerate(row.cells.items()):
+            verdicts = "\n".join(
+                f"{'[green]met ' if verdict.met else '[red]MISS'}[/] {describe(verdict)}"
+                for verdict in row.verdicts
+                if verdict.subject == name
+            )
+            table.add_row("" if index else heading, CONTENDERS[name].title, figure(cell), verdicts)
+        table.add_section()
+    console = Console()
+    console.width = console.width if console.is_terminal else 140
+    console.print(table)
+    musts = [v.met for row in results.rows for v in row.verdicts if v.level == "must"]
+    trials = [t for row in results.rows for cell in row.cells.values() for t in cell.trials]
+    if busy := sum(map(disturbed, trials)):
+        console.print(f"[yellow]Other programs used the CPU in {busy} of {len(trials)} trials.")
+    console.print(f"{sum(musts)} of {len(musts)} musts met. {machine_line(results)}")
+
+
+def machine_line(results: Results) -> str:
+    machine = "; ".join(f"{name}: {value}" for name, value in results.machine.items())
+    return f"Measured on {results.date}; {machine}."
+
+
+def markdown_table(rows: Sequence[RowResult]) -> str:
+    """A column for each contender that is in any of `rows`."""
+    names = [name for name in CONTENDERS if any(name in row.cells for row in rows)]
+    lines = [
+        ["", *(CONTENDERS[name].title for name in names)],
+        ["---", *("---:" for _ in names)],
+        *(
+            [f"{row.title} ({row.unit})", *(figure(row.cells.get(name)) for name in names)]
+            for row in rows
+        ),
+    ]
+    return "".join(f"| {' | '.join(line)} |\n" for line in lines)
+
+
+def svg_chart(rows: Sequence[RowResult]) -> str:
+    """A panel of bars for each row, best first. It has its own background, for dark pages."""
+    width, left, longest, line = 720, 140, 500, 20
+    shapes, y = [], 8
+    for row in rows:
+        y += line
+        better = "higher" if row.higher_is_better else "lower"
+        heading = escape(f"{row.title} ({row.unit}, {better} is better)")
+        shapes.append(f'<text x="12" y="{y}" font-weight="bold">{heading}</text>')
+        y += 4
+        medians = row.medians()
+        for name in sorted(medians, key=medians.__getitem__, reverse=row.higher_is_better):
+            y += line
+            contender, value = CONTENDERS[name], medians[name]
+            length = max(1, round(longest * value / max(medians.values()))) if value > 0 else 1
+            colour = "#9aa4af" if contender.is_peer else "#c2571a"
+            shapes += [
+                f'<text x="{left - 8}" y="{y}" text-anchor="end">{escape(contender.title)}</text>',
+                f'<rect x="{left}" y="{y - 12}" width="{length}" height="15" fill="{colour}"/>',
+                f'<text x="{left + length + 6}" y="{y}">{number(value)}</text>',
+            ]
+        y += line // 2
+    return "\n".join(
+        [
+            f'<svg xmlns="http://www.w3.org/2000/svg" viewBox="0 0 {width} {y + 8}" role="img"'
+            f' width="{width}" font-family="sans-serif" font-size="13" fill="#1f2328">',
+            "<title>Oxcart and other job systems, measured in one run</title>",
+            '<rect width="100%" height="100%" fill="#fff"/>',
+            *shapes,
+            "</svg>\n",
+        ]
+    )

@@ -1,0 +1,42 @@
+"""What the jobs of a trial are like. The race and every adapter share this description."""
+
+from dataclasses import dataclass
+from typing import Literal
+
+Settings = dict[str, int | str | bool]
+
+
+@dataclass(frozen=True)
+class Workload:
+    """The defaults are plain jobs: an int, a float and 64 characters, removed when done."""
+
+    jobs: int = 150_000
+    """For the fastest contender. The others get their `share`, so that all run about as long."""
+    same_size: bool = False
+    """Every contender gets all the `jobs`."""
+    backlog: int = 0
+    """Further jobs that wait behind the timed ones."""
+    seconds: float = 0.5
+    """How long to go on, for measures that run by the clock."""
+
+    style: Literal["bulk", "blocking", "async", "result"] = "bulk"
+    callers: int = 1
+    per_second: int = 200
+    handler: Literal["empty", "def", "model", "sleep", "spin", "flaky", "echo", "late"] = "empty"
+    text_bytes: int = 64
+    keep: bool = False
+
+    queues: int = 1
+    priorities: int = 0
+    groups: int = 0
+    keyed: bool = False
+    """Jobs 2n and 2n + 1 share a deduplication key."""
+    delay: float = 0
+    flow: Literal["pipeline", "batch"] | None = None
+    flow_jobs: int = 1
+    ticking_schedules: int = 0
+    """Schedules that fire every second."""
+    idle_schedules: int = 0
+    """Schedules that fire once a year."""
+    network_delay: float = 0
+    """Seconds added to each round trip."""
