@@ -11,6 +11,7 @@ import sqlalchemy as sa
 from sqlalchemy.dialects import sqlite
 
 from oxcart_cleanup.databases.base import Database, Reference, StatementTooSlow
+from oxcart_cleanup.databases.write_gaps import WriteGaps
 
 _STEPS_BETWEEN_CLOCK_CHECKS = 20_000
 
@@ -23,23 +24,28 @@ _REFERENCES = sa.text("""
 
 
 class SQLite(Database):
-    default_concurrency = 1  # A file has one writer at a time.
+    default_concurrency = 2  # A file has one writer at a time; the other job reads meanwhile.
     enforces_types = False
 
     def __init__(self, path: Path, max_transaction_seconds: float) -> None:
         engine = sa.create_engine(sa.URL.create("sqlite", database=str(path)), max_overflow=-1)
         sa.event.listen(engine, "connect", _configure)
         super().__init__(engine, max_transaction_seconds)
+        self._gaps = WriteGaps()
 
     @contextmanager
     def short_transaction(self) -> Iterator[sa.Connection]:
         # The driver sends BEGIN only before the first write, so reads before it lock nobody out.
-        with self.engine.begin() as connection:
+        with self._gaps.turn(), self.engine.begin() as connection:
             driver = cast(sqlite3.Connection, connection.connection.driver_connection)
-            deadline = time.monotonic() + self.statement_seconds
-            driver.set_progress_handler(
-                lambda: time.monotonic() > deadline, _STEPS_BETWEEN_CLOCK_CHECKS
-            )
+            starts: dict[bool, float] = {}
+
+            def is_overdue() -> bool:
+                # Reading and writing are each timed from their first step, after any lock wait.
+                now = time.monotonic()
+                return now - starts.setdefault(driver.in_transaction, now) > self.statement_seconds
+
+            driver.set_progress_handler(is_overdue, _STEPS_BETWEEN_CLOCK_CHECKS)
             try:
                 yield connection
             except sa.exc.OperationalError as error:
