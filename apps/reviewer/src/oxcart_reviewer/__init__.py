@@ -1,0 +1,1 @@
+"""A pull-request reviewer: a GitHub webhook in, one review and a chat message out."""

@@ -1,0 +1,3 @@
+from oxcart_reviewer.cli import main
+
+main()

@@ -1,0 +1,99 @@
+"""The values that pass between the steps."""
+
+from dataclasses import dataclass, field
+from datetime import datetime
+from typing import Literal, Protocol
+
+from msgspec import Struct
+
+from oxcart_reviewer.text import count
+
+Side = Literal["LEFT", "RIGHT"]
+
+
+class PullRequest(Struct, frozen=True, tag=True):
+    """One version of a pull request."""
+
+    repository: str
+    number: int
+    head: str
+    updated_at: datetime
+
+    def __str__(self) -> str:
+        return f"{self.repository}#{self.number}"
+
+
+class CommitRange(Struct, frozen=True, tag=True):
+    """The commits from `base` to `head` in a local repository."""
+
+    directory: str
+    base: str
+    head: str
+
+
+Target = PullRequest | CommitRange
+
+
+class File(Struct, frozen=True):
+    path: str
+    status: str
+    patch: str | None
+
+
+class Omission(Struct, frozen=True):
+    """Something that was not reviewed, and why."""
+
+    what: str
+    why: str
+
+
+class Change(Struct, frozen=True):
+    """What the model is shown. `background` holds issues, commits and comments, by heading."""
+
+    target: Target
+    title: str
+    description: str
+    background: dict[str, list[str]]
+    files: list[File]
+    left_out: list[Omission]
+
+
+@dataclass(frozen=True)
+class Finding:
+    path: str
+    line: int
+    severity: Literal["high", "medium", "low"]
+    message: str
+    side: Side = "RIGHT"
+
+
+@dataclass
+class Review:
+    summaries: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    left_out: list[Omission] = field(default_factory=list)
+    tokens: int = 0
+
+    @property
+    def verdict(self) -> str:
+        if not self.summaries:
+            return "nothing could be reviewed"
+        return count(len(self.findings), "finding") if self.findings else "no findings"
+
+
+class Outcome(Struct, frozen=True):
+    """A finished review. `url` is where it was posted, if it was."""
+
+    target: Target
+    title: str
+    review: Review
+    url: str | None = None
+
+
+class Source(Protocol):
+    """Where a change is read from: one repository, at one commit."""
+
+    async def fetch(self) -> Change: ...
+
+    async def read_file(self, path: str) -> str | None:
+        """The file's text, or None if there is no such file."""

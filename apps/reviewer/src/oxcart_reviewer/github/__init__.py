@@ -1,0 +1,1 @@
+"""Everything that knows GitHub: its webhooks, its API and its Markdown."""

@@ -1,0 +1,104 @@
+"""Webhook deliveries: their signature, their two encodings, and the few fields that matter."""
+
+import hmac
+from datetime import datetime
+from typing import Annotated
+from urllib.parse import parse_qs
+
+import msgspec
+from msgspec import Meta, Struct
+
+from oxcart import Fail, Stop
+from oxcart_reviewer.change import PullRequest
+
+MAX_DELIVERY_BYTES = 25 * 1024 * 1024
+REVIEWED_ACTIONS = ("opened", "synchronize", "reopened", "ready_for_review")
+
+# These become parts of API paths, so nothing may pass that could lead to another path.
+RepositoryName = Annotated[
+    str, Meta(pattern=r"\A[\w-][\w.-]*/(?!\.\.?\Z)[\w.-]+\Z", max_length=200)
+]
+CommitId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}([0-9a-f]{24})?\Z")]
+
+
+class Repository(Struct):
+    full_name: RepositoryName
+
+
+class Head(Struct):
+    sha: CommitId
+
+
+class Pull(Struct):
+    """A pull request, as both webhooks and the API describe it."""
+
+    number: Annotated[int, Meta(gt=0)]
+    state: str
+    head: Head
+    updated_at: Annotated[datetime, Meta(tz=True)]
+    title: str = ""
+    body: str | None = None
+    draft: bool = False
+    changed_files: int = 0
+
+
+class PullRequestEvent(Struct):
+    action: str
+    repository: Repository
+    pull_request: Pull
+
+
+class Envelope(Struct):
+    repository: Repository | None = None
+    number: int | None = None
+
+
+def sign(secret: str, body: bytes) -> str:
+    return "sha256=" + hmac.digest(secret.encode(), body, "sha256").hex()
+
+
+def is_signed(secret: str, body: bytes, signature: str) -> bool:
+    return hmac.compare_digest(sign(secret, body).encode(), signature.encode())
+
+
+def payload_of(body: bytes, *, form: bool) -> str:
+    """The JSON text in a request's body. Raises ValueError if there is none."""
+    if not form:
+        return body.decode("utf-8-sig")
+    fields = parse_qs(body.decode(), max_num_fields=10, errors="strict")
+    if "payload" not in fields:
+        raise ValueError("the form has no field named payload")
+    return fields["payload"][0]
+
+
+def subject_of(payload: str) -> str | None:
+    """`owner/name#number` if the payload is about a pull request. Raises ValueError on bad JSON."""
+    try:
+        envelope = msgspec.json.decode(payload, type=Envelope)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(str(error)) from None
+    if envelope.repository and envelope.number:
+        return f"{envelope.repository.full_name}#{envelope.number}"
+    return None
+
+
+def pull_request_to_review(event: str, payload: str) -> PullRequest:
+    """Raises Stop for a delivery that needs no review."""
+    if event != "pull_request":
+        raise Stop(f"a {event} event needs no review")
+    try:
+        delivery = msgspec.json.decode(payload, type=PullRequestEvent)
+    except msgspec.DecodeError as error:
+        raise Fail(f"The payload is not a pull_request event: {error}") from None
+    if delivery.action not in REVIEWED_ACTIONS:
+        raise Stop(f"the action {delivery.action[:50]!r} needs no review")
+    pull = delivery.pull_request
+    require_open(pull)
+    return PullRequest(delivery.repository.full_name, pull.number, pull.head.sha, pull.updated_at)
+
+
+def require_open(pull: Pull) -> None:
+    if pull.state != "open":
+        raise Stop("the pull request is closed")
+    if pull.draft:
+        raise Stop("the pull request is a draft")

@@ -1,0 +1,75 @@
+"""The review step: pay for each part once, and post the result once."""
+
+from collections.abc import Awaitable, Callable
+from datetime import UTC, datetime, timedelta
+
+from oxcart import Snooze, Stop, current_job
+from oxcart_reviewer.agent import ReviewAgent
+from oxcart_reviewer.change import Change, CommitRange, Outcome, PullRequest, Source
+from oxcart_reviewer.git import GitSource
+from oxcart_reviewer.github.client import GitHub
+from oxcart_reviewer.github.posting import find_review, post_review
+from oxcart_reviewer.github.source import PullRequestSource
+from oxcart_reviewer.reviewing import Progress, Reviewing
+from oxcart_reviewer.settings import Settings
+
+
+class ReviewJob:
+    """One attempt at a review, which goes on from the checkpoint of the attempt before."""
+
+    def __init__(
+        self, change: Change, github: GitHub, agent: ReviewAgent, settings: Settings
+    ) -> None:
+        self._change = change
+        self._github = github
+        self._agent = agent
+        self._settings = settings
+        self._job = current_job()
+        self._progress = self._job.saved(Progress, default=Progress())
+
+    async def run(self) -> Outcome:
+        target, url = self._change.target, None
+        if isinstance(target, CommitRange):
+            await self._ask_model(GitSource(target, self._settings))
+        else:
+            url = await self._earlier_post(target) or await self._review_and_post(target)
+        return Outcome(target, self._change.title, self._progress.review, url)
+
+    async def _earlier_post(self, pull: PullRequest) -> str | None:
+        """The review that an earlier attempt posted before it crashed or lost the answer."""
+        asked_at = datetime.now(UTC)
+        url = await find_review(self._github, pull)
+        posted_at = self._progress.posted_at
+        if url and not posted_at:
+            raise Stop(f"{pull.head[:7]} already has its review")
+        if posted_at and not url:
+            # GitHub may still be working on that request, so its absence proves nothing yet.
+            settled_at = posted_at + timedelta(seconds=2 * self._settings.github_timeout)
+            if asked_at < settled_at:
+                raise Snooze(settled_at - asked_at)
+        return url
+
+    async def _review_and_post(self, pull: PullRequest) -> str:
+        source = PullRequestSource(self._github, pull, self._settings)
+        await self._ask_model(source, before_each_part=source.require_current)
+        await source.require_current()
+        self._progress.posted_at = datetime.now(UTC)
+        # This also raises if the job has passed to another worker, which would post too.
+        await self._job.acheckpoint(self._progress)
+        return await post_review(self._github, pull, self._progress.review, self._change.files)
+
+    async def _ask_model(
+        self, source: Source, before_each_part: Callable[[], Awaitable[object]] | None = None
+    ) -> None:
+        reviewing = Reviewing(self._change, source, self._agent, self._settings, self._progress)
+        while not self._progress.finished:
+            if self._job.stopping:
+                raise Snooze(0)
+            if before_each_part:
+                await before_each_part()
+            try:
+                await reviewing.advance()
+            finally:
+                # A failed part has spent tokens too.
+                await self._job.acheckpoint(self._progress)
+            self._job.progress(self._progress.lines_read, len(reviewing.lines))

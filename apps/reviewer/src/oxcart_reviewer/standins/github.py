@@ -1,0 +1,155 @@
+"""The part of GitHub's REST API that the reviewer uses, with its caps and its refusals."""
+
+import base64
+import difflib
+import hashlib
+import secrets
+from dataclasses import dataclass, field
+from datetime import UTC, datetime, timedelta
+from typing import Any
+
+import jwt
+from starlette.requests import Request
+from starlette.responses import JSONResponse, Response
+
+Json = dict[str, Any]
+REPOSITORY = "example/shop"
+TOKEN = "stand-in-github-token"
+BODY_LIMIT = 65_536
+
+
+@dataclass
+class Pull:
+    number: int
+    title: str
+    body: str | None = None
+    state: str = "open"
+    draft: bool = False
+    head: str = ""
+    updated_at: datetime = datetime(2026, 1, 1, tzinfo=UTC)
+    files: list[Json] = field(default_factory=list)
+    contents: dict[str, dict[str, str]] = field(default_factory=dict)
+    commits: list[Json] = field(default_factory=list)
+    comments: list[Json] = field(default_factory=list)
+    review_comments: list[Json] = field(default_factory=list)
+    reviews: list[Json] = field(default_factory=list)
+
+    def push(self, contents: dict[str, str]) -> None:
+        """Make a new head, at which the pull request adds these files."""
+        self.updated_at += timedelta(minutes=1)
+        self.head = hashlib.sha1(f"{self.number} {self.updated_at}".encode()).hexdigest()
+        self.contents[self.head] = contents
+        self.commits.append({"sha": self.head, "commit": {"message": self.title}, "author": None})
+        self.files = []
+        for path, text in contents.items():
+            patch = "\n".join(list(difflib.unified_diff([], text.splitlines(), lineterm=""))[2:])
+            self.files.append({"filename": path, "status": "added", "patch": patch})
+
+    def as_json(self) -> Json:
+        return {
+            "number": self.number,
+            "title": self.title,
+            "body": self.body,
+            "state": self.state,
+            "draft": self.draft,
+            "user": None,
+            "head": {"sha": self.head, "repo": None},
+            "updated_at": self.updated_at.isoformat(),
+            "changed_files": len(self.files),
+        }
+
+    def event(self, action: str = "opened") -> Json:
+        """The payload of a `pull_request` webhook."""
+        return {
+            "action": action,
+            "number": self.number,
+            "pull_request": self.as_json(),
+            "repository": {"full_name": REPOSITORY},
+        }
+
+
+def refusal(status: int, message: str, *errors: str) -> Response:
+    return JSONResponse({"message": message, "errors": errors}, status)
+
+
+def page_of(items: list[Json], request: Request) -> Response:
+    size = min(int(request.query_params.get("per_page", 30)), 100)
+    page = int(request.query_params.get("page", 1))
+    link = f'<{request.url.include_query_params(page=page + 1)}>; rel="next"'
+    headers = {"Link": link} if page * size < len(items) else {}
+    return JSONResponse(items[(page - 1) * size : page * size], headers=headers)
+
+
+class GitHubStandIn:
+    def __init__(self) -> None:
+        self.pulls: dict[int, Pull] = {}
+        self.issues: dict[int, Json] = {}
+        self.logins = {TOKEN: "reviewer"}
+        self.app_public_key = ""
+
+    def open(self, title: str, contents: dict[str, str], body: str | None = None) -> Pull:
+        pull = Pull(len(self.pulls) + 1, title, body)
+        pull.push(contents)
+        self.pulls[pull.number] = pull
+        return pull
+
+    async def answer(self, request: Request) -> Response:
+        token = request.headers.get("authorization", "").removeprefix("Bearer ")
+        path = request.path_params["path"].split("/")
+        if path[0] == "app" or path[-1] == "installation":
+            return self._answer_app(path, token)
+        if token not in self.logins:
+            return refusal(401, "Bad credentials")
+        if path == ["user"]:
+            return JSONResponse({"login": self.logins[token]})
+        if path[:3] != ["repos", *REPOSITORY.split("/")]:
+            return refusal(404, "Not Found")
+        match request.method, path[3:]:
+            case "GET", ["contents", *names]:
+                return self._contents("/".join(names), request.query_params["ref"])
+            case "GET", ["issues", number] if int(number) in self.issues:
+                return JSONResponse(self.issues[int(number)])
+            case "GET", ["issues", number, "comments"]:
+                return page_of(self.pulls[int(number)].comments, request)
+            case "GET", ["pulls", number] if int(number) in self.pulls:
+                return JSONResponse(self.pulls[int(number)].as_json())
+            case "GET", ["pulls", number, name]:
+                pull = self.pulls[int(number)]
+                lists = {"files": pull.files[:3_000], "commits": pull.commits[:250]}
+                lists |= {"comments": pull.review_comments, "reviews": pull.reviews}
+                return page_of(lists[name], request)
+            case "POST", ["pulls", number, "reviews"]:
+                return self._post(self.pulls[int(number)], await request.json(), self.logins[token])
+        return refusal(404, "Not Found")
+
+    def _answer_app(self, path: list[str], token: str) -> Response:
+        try:
+            jwt.decode(token, self.app_public_key, ["RS256"], {"require": ["iss", "iat", "exp"]})
+        except jwt.PyJWTError:
+            return refusal(401, "A JSON web token could not be decoded")
+        if path[-1] != "access_tokens":
+            return JSONResponse({"id": 1, "slug": "reviewer"})
+        issued = f"ghs_{secrets.token_hex(30)}"
+        self.logins[issued] = "reviewer[bot]"
+        return JSONResponse({"token": issued}, 201)
+
+    def _contents(self, path: str, commit: str) -> Response:
+        for pull in self.pulls.values():
+            if (text := pull.contents.get(commit, {}).get(path)) is not None:
+                content = base64.encodebytes(text.encode()).decode()
+                return JSONResponse({"type": "file", "encoding": "base64", "content": content})
+        return refusal(404, "Not Found")
+
+    def _post(self, pull: Pull, review: Json, login: str) -> Response:
+        if any(len(item["body"]) > BODY_LIMIT for item in [review, *review["comments"]]):
+            return refusal(422, "Unprocessable Entity", "Body is too long")
+        contents = pull.contents[review["commit_id"]]
+        for comment in review["comments"]:
+            length = len(contents.get(comment["path"], "").splitlines())
+            if comment["side"] != "RIGHT" or not 1 <= comment["line"] <= length:
+                return refusal(422, "Unprocessable Entity", "Line could not be resolved")
+        address = f"https://github.example/{REPOSITORY}/pull/{pull.number}"
+        review["html_url"] = f"{address}#pullrequestreview-{len(pull.reviews) + 1}"
+        review["user"] = {"login": login}
+        pull.reviews.append(review)
+        return JSONResponse(review)

@@ -1,0 +1,90 @@
+import os
+import subprocess
+from contextlib import aclosing
+
+import pytest
+
+from oxcart_reviewer.change import PullRequest
+from oxcart_reviewer.github.client import GitHub
+from oxcart_reviewer.settings import load_settings
+from oxcart_reviewer.standins.github import REPOSITORY
+from oxcart_reviewer.standins.server import StandIns
+
+
+@pytest.fixture(autouse=True)
+def no_real_settings(monkeypatch):
+    for name in list(os.environ):
+        if name.startswith(("REVIEWER_", "OXCART_", "OPENAI_")) or name == "REDIS_URL":
+            monkeypatch.delenv(name)
+
+
+@pytest.fixture(scope="session")
+def stand_in_server():
+    with StandIns().serving() as server:
+        yield server
+
+
+@pytest.fixture
+def stand_ins(stand_in_server, no_real_settings, monkeypatch):
+    """Fresh stand-ins, with the environment pointing at them."""
+    stand_in_server.reset()
+    for name, value in stand_in_server.environment().items():
+        monkeypatch.setenv(name, value)
+    yield stand_in_server
+    for fault in stand_in_server.faults:
+        fault.released.set()
+
+
+@pytest.fixture
+def configure(monkeypatch):
+    """Sets REVIEWER_* variables, and returns the settings that result."""
+
+    def configure(**values):
+        for name, value in values.items():
+            monkeypatch.setenv(f"REVIEWER_{name.upper()}", str(value))
+        return load_settings()
+
+    return configure
+
+
+@pytest.fixture
+def pull(stand_ins):
+    return stand_ins.github.open("Add a calculator", {"calc.py": "import sys\neval(sys.argv[1])\n"})
+
+
+@pytest.fixture
+def target(pull):
+    return PullRequest(REPOSITORY, pull.number, pull.head, pull.updated_at)
+
+
+@pytest.fixture
+async def github(stand_ins):
+    async with aclosing(GitHub(load_settings())) as client:
+        yield client
+
+
+class Repository:
+    def __init__(self, path):
+        self.path = path
+        path.mkdir()
+        self.git("init", "-b", "main")
+
+    def git(self, *arguments):
+        identity = ["-c", "user.name=Test", "-c", "user.email=test@example.com"]
+        subprocess.run(
+            ["git", *identity, *arguments], cwd=self.path, check=True, capture_output=True
+        )
+
+    def commit(self, message, files):
+        for name, content in files.items():
+            (self.path / name).write_bytes(
+                content.encode() if isinstance(content, str) else content
+            )
+        self.git("add", "-A")
+        self.git("commit", "-m", message)
+
+
+@pytest.fixture
+def repository(tmp_path, monkeypatch):
+    monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
+    return Repository(tmp_path / "repository")
