@@ -1,0 +1,1 @@
+"""Push notifications, document retention, data export and erasure for a consumer app."""

@@ -1,0 +1,3 @@
+from oxcart_privacy.cli import main
+
+main()

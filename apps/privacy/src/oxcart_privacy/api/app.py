@@ -1,0 +1,28 @@
+"""Puts the routes together."""
+
+from fastapi import FastAPI, Request
+from fastapi.responses import JSONResponse
+
+from oxcart import StoreError
+from oxcart_privacy.api import admin, exports
+from oxcart_privacy.api.context import Context
+from oxcart_privacy.sample import routes as sample
+
+
+def create_api(context: Context) -> FastAPI:
+    api = FastAPI(title="oxcart-privacy", max_body_size=64 * 1024)
+    api.state.context = context
+    api.include_router(exports.router)
+    api.include_router(admin.router)
+    if context.services.settings.sample_routes:
+        api.include_router(sample.router)
+
+    @api.get("/health")
+    def health() -> dict[str, str]:
+        return {"status": "ok"}
+
+    @api.exception_handler(StoreError)
+    def store_is_down(request: Request, error: StoreError) -> JSONResponse:
+        return JSONResponse({"detail": "The job store is unavailable; try again"}, 503)
+
+    return api

@@ -1,0 +1,77 @@
+"""Writes a user's rows and files as a ZIP, a piece at a time."""
+
+import shutil
+import zipfile
+from contextlib import closing
+from typing import IO, Any
+
+import msgspec
+import sqlalchemy as sa
+
+from oxcart_privacy.database import now
+from oxcart_privacy.datamap import DataMap, MappedTable, UserId
+from oxcart_privacy.storage import Storage
+
+_json = msgspec.json.Encoder(enc_hook=str)
+
+
+def write_archive(
+    output: IO[bytes], engine: sa.Engine, data_map: DataMap, files: Storage, user_id: UserId
+) -> None:
+    counts: dict[str, int] = {}
+    keys: set[str] = set()
+    with zipfile.ZipFile(output, "w", zipfile.ZIP_DEFLATED) as archive:
+        with engine.connect() as connection:
+            if engine.name == "postgresql":  # One snapshot for all tables.
+                connection.execution_options(isolation_level="REPEATABLE READ")
+            for mapped in reversed(data_map.tables):
+                if mapped.export_links:
+                    name = str(mapped.table.fullname)
+                    with archive.open(f"data/{name}.json", "w", force_zip64=True) as entry:
+                        counts[name] = _write_rows(entry, connection, mapped, user_id)
+                    keys |= mapped.file_keys(connection, mapped.exported_to(user_id))
+
+        archive.compresslevel = 0  # Photos and PDFs are compressed already.
+        missing = [key for key in sorted(keys) if not _copy_file(archive, files, key)]
+        manifest = {
+            "created_at": now(),
+            "rows": counts,
+            "files": len(keys) - len(missing),
+            "files_no_longer_stored": missing,
+        }
+        archive.writestr("manifest.json", msgspec.json.format(_json.encode(manifest)))
+
+
+def _write_rows(
+    entry: IO[bytes], connection: sa.Connection, mapped: MappedTable, user_id: UserId
+) -> int:
+    columns = [column for column in mapped.table.c if column.name not in mapped.hidden]
+    names = [str(column.name) for column in columns]
+    query = sa.select(*map(_as_stored, columns)).where(mapped.exported_to(user_id))
+    query = query.order_by(*mapped.table.primary_key).execution_options(yield_per=200)
+    count = 0
+    entry.write(b"[")
+    with connection.execute(query) as rows:
+        for row in rows:
+            entry.write(
+                (b",\n" if count else b"\n") + _json.encode(dict(zip(names, row, strict=True)))
+            )
+            count += 1
+    entry.write(b"\n]\n")
+    return count
+
+
+def _as_stored(column: sa.Column[Any]) -> sa.ColumnElement[Any]:
+    # SQLite lets any value into a column, and parsing one of these would fail the whole export.
+    is_parsed = isinstance(column.type, sa.DateTime | sa.Date | sa.Time | sa.Numeric)
+    return sa.type_coerce(column, sa.types.NullType()) if is_parsed else column
+
+
+def _copy_file(archive: zipfile.ZipFile, files: Storage, key: str) -> bool:
+    if (source := files.read(key)) is None:
+        return False
+    # Unpacking must not write outside the target directory, whatever the key.
+    parts = ("_" if part in ("", ".", "..") else part for part in key.replace("\\", "/").split("/"))
+    with closing(source), archive.open(f"files/{'/'.join(parts)}", "w", force_zip64=True) as entry:
+        shutil.copyfileobj(source, entry, 2**20)
+    return True

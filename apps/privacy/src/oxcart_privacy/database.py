@@ -1,0 +1,92 @@
+"""The connection to the app's database, and comparing times in it."""
+
+from datetime import UTC, datetime
+from typing import Any
+
+import sqlalchemy as sa
+
+from oxcart_privacy.errors import ConfigError
+from oxcart_privacy.settings import Settings
+
+_ON_CONNECT = {
+    # Without secure_delete, erased rows stay readable in the file's free pages.
+    "sqlite": ["PRAGMA busy_timeout=30000", "PRAGMA foreign_keys=ON", "PRAGMA secure_delete=ON"],
+    "postgresql": ["SET TIME ZONE 'UTC'", "SET lock_timeout='30s'"],
+}
+
+
+def now() -> datetime:
+    return datetime.now(UTC)
+
+
+def open_engine(settings: Settings) -> sa.Engine:
+    url = _parse_url(settings)
+    backend = url.get_backend_name()
+    deadline = {"connect_timeout": 10} if backend == "postgresql" else {}
+    engine = sa.create_engine(
+        url, connect_args=deadline, hide_parameters=True, pool_pre_ping=True, max_overflow=40
+    )
+
+    @sa.event.listens_for(engine, "connect")
+    def configure(connection: Any, _record: object) -> None:
+        for statement in _ON_CONNECT[backend]:
+            connection.execute(statement)
+        connection.commit()
+
+    return engine
+
+
+def _parse_url(settings: Settings) -> sa.URL:
+    wrong = ConfigError("database_url: expected sqlite:///FILE or postgresql://USER@HOST/NAME")
+    try:
+        url = sa.make_url(settings.database_url.get_secret_value())
+    except (sa.exc.ArgumentError, ValueError):
+        raise wrong from None
+    if url.get_backend_name() in ("postgres", "postgresql"):
+        return url.set(drivername="postgresql+psycopg")
+    if url.get_backend_name() != "sqlite":
+        raise wrong
+    file = settings.home / (url.database or "")
+    if not file.is_file():
+        raise ConfigError(f"database_url: there is no database at {file}")
+    return url.set(drivername="sqlite", database=str(file))
+
+
+def summary(error: sa.exc.DBAPIError) -> str:
+    """The driver's first line. PostgreSQL's further lines can quote a whole row."""
+    return str(error.orig).partition("\n")[0]
+
+
+class TimeColumn:
+    """A column of the app's that holds an instant. Values without a zone are UTC."""
+
+    def __init__(self, column: sa.Column[Any], dialect: str) -> None:
+        self.column = column
+        self._is_text = dialect == "sqlite"
+
+    def before(self, cutoff: datetime) -> sa.ColumnElement[bool]:
+        if not self._is_text:
+            return self.column < cutoff
+        # As text, a "T" or an offset would sort wrongly.
+        is_earlier = sa.func.julianday(self.column) < sa.func.julianday(cutoff.isoformat())
+        return self._is_readable() & is_earlier
+
+    def set_to_now(self) -> dict[sa.Column[Any], object]:
+        is_typed = isinstance(self.column.type, sa.DateTime)
+        return {self.column: now() if is_typed else now().isoformat()}
+
+    def problem(self, connection: sa.Connection) -> str | None:
+        kinds = (sa.DateTime, sa.String) if self._is_text else sa.DateTime
+        if not isinstance(self.column.type, kinds):
+            return f"{self.column} is {self.column.type}; it must be a timestamp"
+        if not self.column.nullable:
+            return f"{self.column} must allow NULL, which means not yet"
+        unreadable = sa.exists().where(self.column.is_not(None), ~self._is_readable())
+        if self._is_text and connection.scalar(sa.select(unreadable)):
+            return f"{self.column} holds values that are not times like 2026-01-31 09:30:00"
+        return None
+
+    def _is_readable(self) -> sa.ColumnElement[bool]:
+        # julianday() alone would take 0 for a day in 4714 BC.
+        starts_with_date = self.column.op("GLOB", is_comparison=True)(sa.literal("????-??-??*"))
+        return sa.and_(starts_with_date, sa.func.julianday(self.column).is_not(None))

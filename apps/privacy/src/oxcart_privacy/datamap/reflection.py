@@ -1,0 +1,50 @@
+"""Reads the app's tables, with their keys, from the database."""
+
+import sqlalchemy as sa
+from sqlalchemy.engine.interfaces import ReflectedForeignKeyConstraint
+
+from oxcart_privacy.tables import NAMES as OWN_TABLES
+
+_PARTITIONS = """
+    SELECT nullif(nspname, current_schema()), relname
+    FROM pg_class JOIN pg_namespace ON pg_namespace.oid = relnamespace
+    WHERE relispartition
+"""
+
+
+def reflect_tables(connection: sa.Connection) -> dict[str, sa.Table]:
+    inspector = sa.inspect(connection)
+    skipped: set[tuple[str | None, str]] = {(None, name) for name in OWN_TABLES}
+    if connection.dialect.name == "postgresql":  # A partition is reached through its parent.
+        skipped.update((schema, name) for schema, name in connection.execute(sa.text(_PARTITIONS)))
+    others = set(inspector.get_schema_names()) - {
+        inspector.default_schema_name,
+        "information_schema",
+    }
+
+    metadata = sa.MetaData()
+    references: list[tuple[sa.Table, ReflectedForeignKeyConstraint]] = []
+    for schema in [None, *others]:
+        primary_keys = inspector.get_multi_pk_constraint(schema)
+        foreign_keys = inspector.get_multi_foreign_keys(schema)
+        for place, found in inspector.get_multi_columns(schema).items():
+            if place not in skipped:
+                columns = [sa.Column(c["name"], c["type"], nullable=c["nullable"]) for c in found]
+                key = sa.PrimaryKeyConstraint(*primary_keys[place]["constrained_columns"])
+                table = sa.Table(place[1], metadata, *columns, key, schema=schema)
+                references += [(table, reference) for reference in foreign_keys[place]]
+
+    # MetaData.reflect() would do, but SQLite lets a reference differ in case from its target, or
+    # outlive it.
+    fold = str.lower if connection.dialect.name == "sqlite" else str
+    by_name = {(table.schema, fold(table.name)): table for table in metadata.tables.values()}
+    for table, reference in references:
+        target = by_name.get((reference["referred_schema"], fold(reference["referred_table"])))
+        if target is not None:
+            named = {fold(column.name): column for column in target.c}
+            targets = [named[fold(name)] for name in reference["referred_columns"]]
+            sources = reference["constrained_columns"]
+            table.append_constraint(
+                sa.ForeignKeyConstraint(sources, targets or [*target.primary_key])
+            )
+    return dict(metadata.tables)

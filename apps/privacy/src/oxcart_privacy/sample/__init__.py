@@ -1,0 +1,1 @@
+"""A small flat-sharing app to try the service on: its schema, data map, data and routes."""

@@ -1,0 +1,82 @@
+"""The sample app in a test's directory, with shortcuts to set it up and look inside."""
+
+import tomllib
+from contextlib import ExitStack
+from datetime import timedelta
+
+import sqlalchemy as sa
+
+from oxcart_privacy.database import now, open_engine
+from oxcart_privacy.sample.install import populate, write_config
+from oxcart_privacy.services import open_services
+from oxcart_privacy.settings import Settings
+from oxcart_privacy.storage import open_storage
+
+
+def days_ago(days):
+    return (now() - timedelta(days=days)).isoformat()
+
+
+def request_export(exports, user_id=1):
+    with exports.engine.begin() as connection:
+        return exports.request(connection, user_id).id
+
+
+def build_export(exports, user_id=1):
+    exports.build(export_id := request_export(exports, user_id))
+    return export_id
+
+
+class Site(ExitStack):
+    def __init__(self, home, database_url=None):
+        super().__init__()
+        self.home = home
+        self.config_file = write_config(home)
+        self.config = tomllib.loads(self.config_file.read_text())
+        if database_url:
+            self.config["database_url"] = database_url
+        else:
+            (home / "app.db").touch()
+        self.engine = open_engine(self.settings)
+        self.callback(self.engine.dispose)
+        if not database_url:
+            self.sql("PRAGMA journal_mode=WAL")
+
+    @property
+    def settings(self):
+        home = {"home": self.home}
+        return Settings.model_validate(self.config | home, context=home)
+
+    def populate(self):
+        populate(self.engine, open_storage("files", self.settings.files, self.settings.s3))
+
+    def use_s3(self, server):
+        self.config["s3"] = server.settings()
+        self.config["files"] = {"bucket": server.new_bucket()}
+        self.config["exports"] = {"bucket": server.new_bucket()}
+
+    def use_fcm(self, fcm):
+        key_file = fcm.write_key_file(self.home / "fcm.json")
+        self.config["push"] |= {"endpoint": fcm.url, "key_file": key_file}
+
+    def use_resend(self, resend):
+        self.config["mail"] |= {"endpoint": resend.url, "api_key": resend.api_key}
+
+    def services(self):
+        return self.enter_context(open_services(self.settings, self.engine))
+
+    def sql(self, statement, **values):
+        with self.engine.begin() as connection:
+            result = connection.execute(sa.text(statement), values)
+            return [tuple(row) for row in result] if result.returns_rows else None
+
+    def column(self, statement):
+        return [value for (value,) in self.sql(statement)]
+
+    def all_rows(self):
+        names = sa.inspect(self.engine).get_table_names()
+        return {name: self.sql(f"SELECT * FROM {name} ORDER BY 1") for name in names}
+
+    def stored(self, directory="files"):
+        root = self.home / directory
+        return sorted(p.relative_to(root).as_posix() for p in root.rglob("*") if p.is_file())

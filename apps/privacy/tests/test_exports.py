@@ -1,0 +1,152 @@
+import json
+import os
+import tracemalloc
+import zipfile
+from concurrent.futures import ThreadPoolExecutor
+from datetime import timedelta
+
+import pytest
+
+from apps.privacy.tests.sample_site import build_export, days_ago, request_export
+from oxcart_privacy.database import now
+from oxcart_privacy.demo.standins import resend_error
+from oxcart_privacy.errors import RateLimited, Refused, Unavailable
+
+
+def built(site):
+    exports = site.services().exports
+    return exports, build_export(exports)
+
+
+def unpacked(site, export_id):
+    with zipfile.ZipFile(site.home / "exports" / f"{export_id}.zip") as archive:
+        contents = {name: archive.read(name) for name in archive.namelist()}
+    return {n: json.loads(c) if n.endswith(".json") else c for n, c in contents.items()}
+
+
+def test_the_archive_holds_the_users_rows_and_files_and_no_one_elses(site):
+    site.sql("INSERT INTO likes VALUES (1, 1, 2, :at), (2, 4, 1, :at)", at=days_ago(0))
+    site.sql("INSERT INTO messages VALUES (9, 2, 4, 'private', :at)", at=days_ago(0))
+    exports, export_id = built(site)
+    found = unpacked(site, export_id)
+
+    (user,) = found["data/users.json"]
+    assert user["email"] == "user1@example.com"
+    assert "password_hash" not in user
+    assert "link_token" not in found["data/privacy_exports.json"][0]
+    assert [row["recipient_id"] for row in found["data/messages.json"]] == [1, 1, 1]
+    assert [row["liked_id"] for row in found["data/likes.json"]] == [2]
+    assert [row["upload_id"] for row in found["data/tenancy_documents.json"]] == [1]
+    assert found["files/documents/1.txt"] == b"The content of documents/1.txt\n"
+    assert found["manifest.json"]["files"] == len([n for n in found if n.startswith("files/")]) == 2
+    export = exports.get(export_id)
+    assert export.status == "READY"
+    assert timedelta(hours=23) < export.expires_at - now() <= timedelta(hours=24)
+
+
+def test_every_postgres_type_is_exported(postgres_site):
+    postgres_site.sql(
+        "CREATE TABLE odd AS SELECT 1 AS user_id, 1.10::numeric n, '\\x00ff'::bytea b,"
+        " '{\"a\": [1]}'::jsonb j, ARRAY[1, 2] a, '192.0.2.1'::inet i, date '2026-01-31' d"
+    )
+    postgres_site.config["tables"]["odd"] = {"owner": ["user_id"]}
+    _, export_id = built(postgres_site)
+    expected = {"n": "1.10", "b": "AP8=", "j": {"a": [1]}, "a": [1, 2], "i": "192.0.2.1"}
+    assert unpacked(postgres_site, export_id)["data/odd.json"] == [
+        {"user_id": 1, "d": "2026-01-31", **expected}
+    ]
+
+
+def test_missing_files_are_listed_and_odd_keys_stay_inside(sqlite_site):
+    (sqlite_site.home / "files/documents/1.txt").unlink()
+    sqlite_site.sql("UPDATE users SET avatar_key = 'avatars/../avatars/1.txt' WHERE id = 1")
+    found = unpacked(sqlite_site, built(sqlite_site)[1])
+    assert found["manifest.json"]["files_no_longer_stored"] == ["documents/1.txt"]
+    assert "files/avatars/_/avatars/1.txt" in found
+
+
+def test_memory_does_not_grow_with_the_files(sqlite_site):
+    (sqlite_site.home / "files/documents/1.txt").write_bytes(os.urandom(2**20) * 40)
+    exports = sqlite_site.services().exports
+    tracemalloc.start()
+    try:
+        exports.build(export_id := request_export(exports))
+        _, peak = tracemalloc.get_traced_memory()
+    finally:
+        tracemalloc.stop()
+    assert (sqlite_site.home / f"exports/{export_id}.zip").stat().st_size > 40 * 2**20 > 4 * peak
+
+
+def test_simultaneous_requests_join_one_pending_export(site):
+    exports = site.services().exports
+    with ThreadPoolExecutor(8) as pool:
+        (export_id,) = set(pool.map(lambda _: request_export(exports), range(16)))
+    assert request_export(exports, 2) != export_id
+    exports.build(export_id)
+    assert request_export(exports) != export_id
+
+
+def test_a_repeated_build_keeps_the_expiry(sqlite_site):
+    exports, export_id = built(sqlite_site)
+    assert exports.get(export_id).expires_at == exports.build(export_id)
+
+
+def test_what_a_killed_build_left_is_swept(sqlite_site):
+    exports = sqlite_site.services().exports
+    export_id = request_export(exports)
+    (sqlite_site.home / f"exports/{export_id}.zip.partial").write_text("half")
+    exports.give_up(export_id)
+    assert exports.overdue() == [export_id]
+    exports.expire(export_id)
+    assert (exports.overdue(), sqlite_site.stored("exports")) == ([], [])
+    assert exports.get(export_id).status == "FAILED"
+
+
+def test_an_overdue_archive_is_found_and_deleted(site):
+    exports, export_id = built(site)
+    assert exports.overdue() == []
+    site.sql("UPDATE privacy_exports SET expires_at = :at", at=days_ago(2))
+    assert not exports.get(export_id).is_downloadable
+    assert exports.overdue() == [export_id]
+    exports.expire(export_id)
+    assert (exports.get(export_id).status, site.stored("exports")) == ("EXPIRED", [])
+
+
+def test_without_mail_credentials_it_stays_ready(sqlite_site):
+    exports, export_id = built(sqlite_site)
+    exports.email(export_id)
+    assert exports.get(export_id).status == "READY"
+
+
+@pytest.mark.parametrize("address", ["user1@example.com", "changed@example.com"])
+def test_a_lost_answer_sends_no_second_email(sqlite_site, resend, address):
+    sqlite_site.use_resend(resend)
+    exports, export_id = built(sqlite_site)
+    resend.lose_next_answer = True
+    with pytest.raises(Unavailable):
+        exports.email(export_id)
+    sqlite_site.sql("UPDATE users SET email = :address WHERE id = 1", address=address)
+    exports.email(export_id)
+
+    (email,) = resend.sent.values()
+    assert email["to"] == ["user1@example.com"]
+    assert exports.link(exports.get(export_id)) in email["text"]
+    assert exports.get(export_id).status == "EMAILED"
+
+
+def test_resends_errors_are_sorted_and_leave_the_link_working(sqlite_site, resend):
+    sqlite_site.use_resend(resend)
+    exports, export_id = built(sqlite_site)
+    for answer, error, wait in [
+        (resend_error(422, "validation_error"), Refused, None),
+        (resend_error(401, "restricted_api_key"), Refused, None),
+        (resend_error(409, "concurrent_idempotent_requests"), Unavailable, None),
+        (resend_error(500, "application_error"), Unavailable, None),
+        (resend_error(429, "rate_limit_exceeded", retry_after="3"), RateLimited, 3),
+        (resend_error(429, "daily_quota_exceeded"), RateLimited, 7200),
+    ]:
+        resend.next_answers.append(answer)
+        with pytest.raises(error, match=answer.body["name"]) as caught:
+            exports.email(export_id)
+        assert (caught.type, getattr(caught.value, "retry_after", None)) == (error, wait)
+        assert exports.get(export_id).is_downloadable
