@@ -1,0 +1,41 @@
+"""The requests that bring new work."""
+
+from oxcart.record import Plan
+from oxcart.store.contract import KEEP_STAGE, Add, Added, Stage
+from oxcart.store.sqlite.conclude import conclude
+from oxcart.store.sqlite.keys import key_entry
+from oxcart.store.sqlite.plans import add_plan, ids_of, is_stage_missing
+from oxcart.store.sqlite.rows import encode
+from oxcart.store.sqlite.timers import set_timer
+from oxcart.store.sqlite.transaction import Transaction
+
+
+def _missing_from(tx: Transaction, plan: Plan) -> str | None:
+    if plan.once and key_entry(tx, plan.once.name):
+        return None
+    if is_stage_missing(tx, plan):
+        return plan.stage
+    parents = [parent for jobs in plan.jobs for parent in jobs.traits.after]
+    own = set(ids_of(plan)) if parents else ()
+    for parent in parents:
+        if parent not in own and not tx.value("SELECT 1 FROM app_job WHERE id = ?", parent):
+            return parent
+    return None
+
+
+def add(tx: Transaction, request: Add) -> Added:
+    reply = Added(unattended=not tx.root.attended)
+    for index, plan in enumerate(request.plans):
+        absent = _missing_from(tx, plan)
+        if absent is None:
+            reply.existing += add_plan(tx, plan).items()
+        else:
+            reply.missing.append((index, absent))
+    reply.backlog = conclude(tx)
+    return reply
+
+
+def stage(tx: Transaction, request: Stage) -> None:
+    query = "INSERT OR REPLACE INTO app_stage VALUES (?, ?, ?)"
+    tx.run(query, request.stage, request.page, encode(request.plans))
+    set_timer(tx, "stage", request.stage, tx.now + KEEP_STAGE)

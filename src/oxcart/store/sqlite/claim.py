@@ -1,0 +1,205 @@
+"""Claiming: promote what is due, then take from the queues on the agenda within their limits."""
+
+from itertools import groupby
+
+from oxcart.record import Extras, Record
+from oxcart.store.contract import PAGE, Claims, Take
+from oxcart.store.sqlite.ending import end_cancelled
+from oxcart.store.sqlite.groups import (
+    Popped,
+    group_allowance,
+    log_group_starts,
+    next_rested,
+    pop_ready,
+    recall_rested,
+)
+from oxcart.store.sqlite.jobs import EACH_JOB, load_payload, load_running, stand_in_for_lost
+from oxcart.store.sqlite.queues import add_to_count, count_of, limits_of
+from oxcart.store.sqlite.rates import log_starts, rate_allowance
+from oxcart.store.sqlite.rows import JobExtras, decode, encode
+from oxcart.store.sqlite.transaction import Transaction
+from oxcart.store.sqlite.waiting import awaited_group, leave_state, make_ready, wait_until
+
+MOST_SHARES = 4
+"""Sharing a claim between more queues than this would make each visit too small to pay."""
+_UNLIMITED = 1 << 62
+
+_RECORDS = f"SELECT '[' || ifnull(group_concat(record), '') || ']', count(extras) FROM {EACH_JOB}"
+_EXTRAS = f"SELECT job.id, extras FROM {EACH_JOB} WHERE extras IS NOT NULL"
+
+
+def _next_delayed(tx: Transaction, queue: str) -> int:
+    if not count_of(tx, queue, "delayed"):
+        return 0
+    query = """SELECT place FROM app_job
+        WHERE queue = ? AND state = 'delayed' AND state != 'ready' ORDER BY place LIMIT 1"""
+    return tx.value(query, queue) or 0
+
+
+def _promote(tx: Transaction, queue: str) -> int:
+    """Returns when the next delayed job is due."""
+    next_due = _next_delayed(tx, queue)
+    if not next_due or next_due > tx.now:
+        return next_due
+    ids = tx.ids(
+        """SELECT id FROM app_job
+        WHERE queue = ? AND state = 'delayed' AND state != 'ready' AND place <= ?
+        ORDER BY place, id LIMIT ?""",
+        queue,
+        tx.now,
+        PAGE,
+    )
+    records, bodies = read_for_claim(tx, queue, ids)
+    groups = {id: awaited_group(decode(body, JobExtras)) for id, body in bodies.items()}
+    priorities = {id: record.priority for id, record in zip(ids, records, strict=True)}
+    places: list[int] = []
+    for (priority, group), alike in groupby(ids, lambda id: (priorities[id], groups.get(id, ""))):
+        places += make_ready(tx, queue, list(alike), priority, group)
+    add_to_count(tx, queue, "delayed", -len(ids))
+    tx.run_for(
+        "UPDATE app_job SET state = 'ready', place = column2 FROM {rows} WHERE id = column1",
+        [],
+        ids,
+        places,
+    )
+    return _next_delayed(tx, queue)
+
+
+def read_for_claim(
+    tx: Transaction, queue: str, ids: list[str]
+) -> tuple[list[Record], dict[str, str]]:
+    """The jobs' records, and by id the encoded extras of those that have any."""
+    listed = encode(ids)
+    ((body, with_extras),) = tx.rows(_RECORDS, listed)
+    records = decode(body, list[Record])
+    if len(records) < len(ids):
+        stand_in_for_lost(tx, queue, ids)
+        records = decode(tx.value(_RECORDS, listed), list[Record])
+    return records, dict(tx.rows(_EXTRAS, listed)) if with_extras else {}
+
+
+def _queue_allowance(tx: Transaction, queue: str) -> tuple[int, int]:
+    """How many may start in the queue, and if a rate or hold allows none, when it will."""
+    settings, limits = tx.queue(queue), limits_of(tx, queue)
+    if settings.paused:
+        return 0, 0
+    if settings.held_until > tx.now:
+        return 0, settings.held_until
+    room = limits.concurrency - count_of(tx, queue, "running") if limits.concurrency else _UNLIMITED
+    if room <= 0 or not limits.rate:
+        return max(room, 0), 0
+    allowed, again = rate_allowance(tx, queue, limits.rate)
+    return min(room, allowed), again
+
+
+def _may_start(
+    tx: Transaction, queue: str, id: str, extras: Extras, took_slot: bool, any_resting: bool
+) -> bool:
+    """A job with extras may have expired, or be a retry whose group must not start anything now."""
+    if 0 < extras.expires_at <= tx.now:
+        end_cancelled(tx, load_running(tx, queue, [id])[0], "expired")
+        return False
+    if took_slot or not extras.group:
+        return True
+    _, again = group_allowance(tx, queue, extras.group, 1, any_resting)
+    if not again:
+        log_group_starts(tx, queue, extras.group, 1)
+        return True
+    (job,) = load_running(tx, queue, [id])
+    leave_state(tx, job)
+    wait_until(tx, job, again)
+    return False
+
+
+def _start(tx: Transaction, queue: str, popped: Popped, any_resting: bool) -> Claims:
+    add_to_count(tx, queue, "ready", -len(popped.ids))
+    add_to_count(tx, queue, "running", len(popped.ids))
+    records, bodies = read_for_claim(tx, queue, popped.ids)
+    if not bodies:
+        return Claims(popped.ids, records)
+    started = Claims()
+    for id, record in zip(popped.ids, records, strict=True):
+        if body := bodies.get(id):
+            extras = decode(body, Extras)
+            if not _may_start(tx, queue, id, extras, id in popped.took_slot, any_resting):
+                continue
+            started.extras[id] = extras
+            record.args = record.args or load_payload(tx, id)
+        started.ids.append(id)
+        started.records.append(record)
+    return started
+
+
+class _Claim:
+    def __init__(self, tx: Transaction, holder: str, take: Take) -> None:
+        self.tx = tx
+        self.holder = holder
+        self.take = take
+        self.claims = Claims()
+
+    def start_jobs(self, queue: str, limit: int, any_resting: bool) -> tuple[int, bool]:
+        tx = self.tx
+        popped = pop_ready(tx, queue, limit, any_resting)
+        if not popped.ids:
+            return 0, popped.more
+        started = _start(tx, queue, popped, any_resting)
+        size = len(started.ids)
+        if size:
+            row = self.holder, self.take.claim, queue, tx.now, size, encode(started.ids)
+            tx.run("INSERT INTO app_claim VALUES (NULL, ?, ?, ?, ?, ?, ?)", *row)
+            log_starts(tx, queue, limits_of(tx, queue).rate, size)
+            self.claims.ids += started.ids
+            self.claims.records += started.records
+            self.claims.extras |= started.extras
+        # A job that did not start may have given its group's slot to another.
+        return size, popped.more or size < len(popped.ids)
+
+    def visit(self, queue: str, limit: int) -> bool:
+        """Returns whether the queue has more that could start now."""
+        tx = self.tx
+        next_due, rested_at = _promote(tx, queue), recall_rested(tx, queue)
+        room, again = _queue_allowance(tx, queue)
+        more = False
+        if room > 0:
+            started, more = self.start_jobs(queue, min(limit, room), rested_at > 0)
+            if started == room:
+                more, again = False, _queue_allowance(tx, queue)[1]
+            if rested_at or limits_of(tx, queue).group_rate:
+                next_due, rested_at = _next_delayed(tx, queue), next_rested(tx, queue)
+        times = [tx.next_numbers()] if more else filter(None, (again, next_due, rested_at))
+        tx.queue(queue).visit_at = min(times, default=None)
+        return more
+
+
+def _is_served(tx: Transaction, queue: str, take: Take) -> bool:
+    if take.queues is None:
+        return not limits_of(tx, queue).external
+    return queue in take.queues
+
+
+def _agenda(tx: Transaction, until: int) -> list[tuple[str, int]]:
+    tx.write_queues()
+    query = "SELECT name, visit_at FROM app_queue WHERE visit_at <= ? ORDER BY visit_at, name"
+    return tx.rows(query, until)
+
+
+def next_visit(tx: Transaction, take: Take) -> int:
+    times = (time for queue, time in _agenda(tx, _UNLIMITED) if _is_served(tx, queue, take))
+    return next((max(time, tx.now) for time in times), 0)
+
+
+def claim(tx: Transaction, holder: str, take: Take) -> Claims:
+    work, limit = _Claim(tx, holder, take), min(take.limit, PAGE)
+    queues = [queue for queue, _ in _agenda(tx, tx.now)]
+    for share in (-(-limit // max(1, min(len(queues), MOST_SHARES))), limit):
+        unfinished = []
+        for queue in queues:
+            left = limit - len(work.claims.ids)
+            if left == 0 and limit > 0:
+                break
+            if _is_served(tx, queue, take) and work.visit(queue, min(share, left)):
+                unfinished.append(queue)
+        if len(work.claims.ids) == limit:
+            break
+        queues = unfinished
+    return work.claims

@@ -1,0 +1,182 @@
+"""What every request that changes jobs does last.
+
+It ends the flows that have nothing pending, and advances the cascades that it started by a page.
+"""
+
+from msgspec import json
+
+from oxcart.record import EndState, Plan
+from oxcart.store.contract import KEEP_FLOW, MAX_FLOWS, PAGE
+from oxcart.store.sqlite.ending import cancel_job
+from oxcart.store.sqlite.flows import (
+    Moment,
+    adjust_holds,
+    is_unfinished,
+    load_flow,
+    mark_changed,
+    mark_run_finished,
+    remove_flow,
+    save_flow,
+    take_plan,
+)
+from oxcart.store.sqlite.jobs import INLINE_BYTES, has_ended, load_job
+from oxcart.store.sqlite.joins import update_dependant
+from oxcart.store.sqlite.keys import free_key
+from oxcart.store.sqlite.plans import add_plan, open_held_flow
+from oxcart.store.sqlite.rows import (
+    AddStage,
+    CancelMembers,
+    Cascade,
+    Flow,
+    Placement,
+    TellDependants,
+    encode,
+)
+from oxcart.store.sqlite.schedules import load_schedule, save_schedule
+from oxcart.store.sqlite.transaction import Transaction
+
+_CASCADE: json.Decoder[Cascade] = json.Decoder(Cascade)
+
+
+def _final_state(flow: Flow) -> EndState:
+    if flow.stopping:
+        return "cancelled"
+    if flow.dead > 0:
+        return "dead"
+    return "cancelled" if flow.cancelled > 0 else "done"
+
+
+def _add_callback(tx: Transaction, flow: Flow, moment: Moment) -> None:
+    if plan := take_plan(tx, flow.id, moment):
+        add_plan(tx, plan, Placement(run=flow.run, source=flow.id))
+
+
+def _end_run(tx: Transaction, run: Flow) -> None:
+    mark_run_finished(tx, run)
+    if run.state == "done" and (schedule := load_schedule(tx, run.name)):
+        schedule.last_success = tx.now
+        save_schedule(tx, schedule)
+
+
+def _end_flow(tx: Transaction, flow: Flow) -> None:
+    flow.state, flow.finished_at = _final_state(flow), tx.now
+    if flow.kind == "run":
+        _end_run(tx, flow)
+        return
+    predecessor, successor = load_flow(tx, flow.behind), load_flow(tx, flow.successor)
+    if flow.key:
+        free_key(tx, flow.key, flow.id, flow.state == "done", flow.behind)
+    flow.behind = flow.successor = ""
+    if predecessor:
+        predecessor.successor = ""
+        mark_changed(tx, predecessor)
+    if successor:
+        successor.behind = ""
+        mark_changed(tx, successor)
+        open_held_flow(tx, successor)
+    if flow.kind == "batch" and not flow.stopping:
+        _add_callback(tx, flow, "complete")
+        if flow.state == "done":
+            _add_callback(tx, flow, "success")
+
+
+def _write_flow(tx: Transaction, flow: Flow) -> None:
+    ended = flow.done + flow.dead + flow.cancelled
+    if flow.state == "running" and flow.total + flow.holds == ended:
+        _end_flow(tx, flow)
+    retires = not (is_unfinished(flow) or flow.pinned or flow.buried > 0)
+    if retires and flow.retires_at is None:
+        flow.retires_at = tx.now + (flow.keep or KEEP_FLOW)
+        tx.root.retired_flows += 1
+    save_flow(tx, flow)
+    if retires and tx.root.retired_flows > MAX_FLOWS:
+        remove_retired_flows(tx, 1 << 62, 1)
+
+
+def remove_retired_flows(tx: Transaction, until: int, limit: int) -> int:
+    query = "SELECT id FROM app_flow WHERE retires_at <= ? ORDER BY retires_at, id LIMIT ?"
+    ids = tx.ids(query, until, limit)
+    for id in ids:
+        remove_flow(tx, id)
+    return len(ids)
+
+
+def _write_flows(tx: Transaction) -> None:
+    # Runs go last, since the end of another flow may add callbacks to them.
+    while changed := tx.changed_flows or tx.changed_runs:
+        flow = changed.popleft()
+        tx.changed_ids.discard(flow.id)
+        if tx.flows[flow.id]:
+            _write_flow(tx, flow)
+
+
+def _tell_dependants(tx: Transaction, item: TellDependants, budget: int) -> tuple[int, bool]:
+    cost_each = 4 + len(item.result.encode()) // INLINE_BYTES
+    limit = -(-budget // cost_each)
+    query = "SELECT rowid, job FROM app_dependant WHERE parent = ? AND rowid > ? ORDER BY 1 LIMIT ?"
+    rows = tx.rows(query, item.id, item.after, limit)
+    for position, id in rows:
+        item.after = position
+        if on_dead := update_dependant(tx, id, item):
+            add_plan(tx, on_dead)
+    finished = len(rows) < limit
+    if finished and item.state not in ("dead", "pending"):
+        tx.run("DELETE FROM app_dependant WHERE parent = ?", item.id)
+    return len(rows) * cost_each, finished
+
+
+def _cancel_members(tx: Transaction, item: CancelMembers, budget: int) -> tuple[int, bool]:
+    flow, limit = load_flow(tx, item.flow), -(-budget // 4)
+    if not (flow and flow.stopping):
+        return 0, True
+    query = "SELECT id FROM app_member WHERE flow = ? AND id > ? ORDER BY id LIMIT ?"
+    ids = tx.ids(query, flow.id, item.after, limit)
+    for id in ids:
+        item.after = id
+        job = load_job(tx, id)
+        if job and not has_ended(job):
+            cancel_job(tx, job, "its flow was cancelled")
+    return 4 * len(ids), len(ids) < limit
+
+
+def _add_stage(tx: Transaction, item: AddStage) -> tuple[int, bool]:
+    query = "DELETE FROM app_stage WHERE name = ? AND page = ? RETURNING body"
+    for plan in tx.load(list[Plan], query, item.stage, item.page) or []:
+        add_plan(tx, plan, item.placement)
+    item.page += 1
+    finished = item.page >= item.pages
+    if finished:
+        adjust_holds(tx, item.placement.flow, -1)
+        adjust_holds(tx, item.placement.run, -1)
+    return PAGE, finished
+
+
+def _step(tx: Transaction, item: Cascade, budget: int) -> tuple[int, bool]:
+    """Takes a step within `budget`. Returns what that cost, and whether the item is finished."""
+    match item:
+        case TellDependants():
+            return _tell_dependants(tx, item, budget)
+        case CancelMembers():
+            return _cancel_members(tx, item, budget)
+        case AddStage():
+            return _add_stage(tx, item)
+
+
+def conclude(tx: Transaction, *, always_advance: bool = False) -> bool:
+    """Returns whether the to-do list has more."""
+    _write_flows(tx)
+    if not (tx.todo_grew or always_advance):
+        return False
+    budget = PAGE
+    while rows := tx.rows("SELECT serial, body FROM app_todo ORDER BY serial LIMIT 1"):
+        if budget <= 0:
+            return True
+        serial, item = rows[0][0], _CASCADE.decode(rows[0][1])
+        cost, finished = _step(tx, item, budget)
+        if finished:
+            tx.run("DELETE FROM app_todo WHERE serial = ?", serial)
+        else:
+            tx.run("UPDATE app_todo SET body = ? WHERE serial = ?", encode(item), serial)
+        budget -= cost + 1
+        _write_flows(tx)
+    return False

@@ -1,0 +1,203 @@
+"""The file: opening it, checking that it is ours, and keeping it and its log within bounds."""
+
+import errno
+import os
+import sqlite3
+import threading
+from contextlib import suppress
+from pathlib import Path
+
+from oxcart.errors import StoreError, StoreFull, StoreUnavailable
+from oxcart.store.contract import FORMAT
+from oxcart.store.sqlite.schema import APPS, TABLES
+
+APPLICATION_ID = int.from_bytes(b"Oxct")
+OLDEST_SQLITE = (3, 35)
+WAL_LIMIT = 16 << 20
+RESERVE = 32 << 20
+"""Disk space that new jobs may not use, since finishing a job needs room too."""
+
+_SETTINGS = (
+    "synchronous = FULL",
+    "secure_delete = OFF",
+    "temp_store = MEMORY",
+    "cache_size = -16384",
+    f"journal_size_limit = {WAL_LIMIT // 2}",
+)
+_NO_SPACE = (errno.ENOSPC, errno.EDQUOT)
+_opening = threading.Lock()
+
+
+def _code(error: BaseException) -> int:
+    return getattr(error, "sqlite_errorcode", 0) & 0xFF
+
+
+def is_busy(error: BaseException) -> bool:
+    return _code(error) in (sqlite3.SQLITE_BUSY, sqlite3.SQLITE_PROTOCOL)
+
+
+class Database:
+    """One app's part of a file or, without a path, of a database in memory."""
+
+    def __init__(self, path: Path | None, app: str) -> None:
+        self.path = path
+        self.app = app
+        self.prefix = ""
+        """Of the app's tables, known once connected."""
+        self._log = Path(f"{path}-wal") if path else None
+        self._trim_at = WAL_LIMIT
+
+    def __str__(self) -> str:
+        return str(self.path or "the store in memory")
+
+    def connect(self) -> sqlite3.Connection:
+        if sqlite3.sqlite_version_info < OLDEST_SQLITE:
+            raise StoreError(
+                f"this Python has SQLite {sqlite3.sqlite_version}, and Oxcart needs 3.35 or "
+                "later; use a newer build of Python, or set REDIS_URL"
+            )
+        # Closing any descriptor of a file drops all of the process's locks on it, so no other
+        # thread may connect while this one has the new file open.
+        with _opening:
+            if self.path:
+                self.path.parent.mkdir(mode=0o700, parents=True, exist_ok=True)
+                with suppress(FileExistsError):
+                    self.path.touch(mode=0o600, exist_ok=False)
+            connection = sqlite3.connect(
+                self.path or ":memory:",
+                timeout=0,
+                isolation_level=None,
+                check_same_thread=False,
+                cached_statements=512,
+            )
+        try:
+            self._prepare(connection)
+        except BaseException:
+            connection.close()
+            raise
+        return connection
+
+    def _prepare(self, connection: sqlite3.Connection) -> None:
+        is_new = self._check_identity(connection)
+        for setting in _SETTINGS:
+            connection.execute(f"PRAGMA {setting}")
+        if is_new:
+            connection.execute("PRAGMA auto_vacuum = INCREMENTAL")
+        (journal,) = connection.execute("PRAGMA journal_mode = WAL").fetchone()
+        if self.path and journal != "wal":
+            raise StoreError(f"{self} cannot use a write-ahead log; put it on a local disk")
+        if is_new or not self._find_app(connection):
+            connection.execute("BEGIN IMMEDIATE")
+            self._create(connection)
+            connection.execute("COMMIT")
+
+    def _check_identity(self, connection: sqlite3.Connection) -> bool:
+        """Says whether the file is still empty. One that is not ours is never written to."""
+        identity, version, tables = connection.execute(
+            """SELECT application_id, user_version, (SELECT count(*) FROM sqlite_schema)
+            FROM pragma_application_id, pragma_user_version"""
+        ).fetchone()
+        if not (identity or version or tables):
+            return True
+        if identity != APPLICATION_ID:
+            raise StoreError(
+                f"{self} is another program's SQLite database; give Oxcart a file of its own"
+            )
+        if version != FORMAT:
+            raise StoreError(
+                f"{self} has format {version}, and this Oxcart reads format {FORMAT}; "
+                "upgrade Oxcart"
+            )
+        return False
+
+    def _find_app(self, connection: sqlite3.Connection) -> bool:
+        query = "SELECT number FROM apps WHERE name = ?"
+        if found := connection.execute(query, (self.app,)).fetchone():
+            self.prefix = f"app{found[0]}_"
+        return bool(found)
+
+    def _create(self, connection: sqlite3.Connection) -> None:
+        if self._check_identity(connection):
+            connection.execute(f"PRAGMA application_id = {APPLICATION_ID}")
+            connection.execute(f"PRAGMA user_version = {FORMAT}")
+            connection.execute(APPS)
+        if not self._find_app(connection):
+            connection.execute("INSERT INTO apps (name) VALUES (?)", (self.app,))
+            self._find_app(connection)
+            for statement in TABLES.replace("app_", self.prefix).split(";\n"):
+                connection.execute(statement)
+
+    def free_space(self) -> int | None:
+        """Bytes on the disk beyond the reserve, which is smaller on a small disk."""
+        if not self.path:
+            return None
+        disk = os.statvfs(self.path)
+        if not disk.f_blocks:
+            return None
+        return disk.f_bavail * disk.f_frsize - min(RESERVE, disk.f_blocks * disk.f_frsize // 4)
+
+    def require_room(self, connection: sqlite3.Connection) -> None:
+        free = self.free_space()
+        if free is not None and free < 0:
+            query = "SELECT freelist_count * page_size FROM pragma_freelist_count, pragma_page_size"
+            if free + connection.execute(query).fetchone()[0] < 0:
+                raise self._full()
+
+    def trim_log(self, connection: sqlite3.Connection) -> None:
+        """SQLite restarts its log only in a pause between writers, which may never come."""
+        size = self.log_size()
+        if size < WAL_LIMIT:
+            self._trim_at = WAL_LIMIT
+        elif size >= self._trim_at:
+            # If a long read is in the way, do not wait for it again at every commit.
+            self._trim_at = size + WAL_LIMIT // 8
+            with suppress(sqlite3.Error):
+                self.restart_log(connection)
+
+    def log_size(self) -> int:
+        try:
+            return self._log.stat().st_size if self._log else 0
+        except OSError:
+            return 0
+
+    def restart_log(self, connection: sqlite3.Connection) -> None:
+        connection.execute("PRAGMA busy_timeout = 200")
+        try:
+            connection.execute("PRAGMA wal_checkpoint(RESTART)").fetchall()
+        finally:
+            connection.execute("PRAGMA busy_timeout = 0")
+
+    def explain(self, error: Exception) -> Exception:
+        """The error to raise in place of one from SQLite or the operating system."""
+        if not isinstance(error, sqlite3.Error | OSError):
+            return error
+        explained = self._explanation(error)
+        explained.__cause__ = error
+        return explained
+
+    def _explanation(self, error: sqlite3.Error | OSError) -> StoreError:
+        code = _code(error)
+        if code == sqlite3.SQLITE_FULL or getattr(error, "errno", 0) in _NO_SPACE:
+            return self._full()
+        if code == sqlite3.SQLITE_NOTADB:
+            return StoreError(f"{self} is not a SQLite database; give Oxcart a file of its own")
+        if code == sqlite3.SQLITE_CORRUPT:
+            return StoreError(f"{self} is damaged ({error}); restore it from a backup")
+        if code == sqlite3.SQLITE_IOERR:
+            if (self.free_space() or 0) < 0:
+                return self._full()
+            return StoreUnavailable(f"{self} could not be read or written: {error}")
+        if self.path and os.path.isdir(self.path):  # noqa: PTH112 (Path.is_dir can raise)
+            return StoreError(f"{self} is a directory; name a file, such as {self}/jobs.db")
+        if isinstance(error, OSError) or code in (sqlite3.SQLITE_READONLY, sqlite3.SQLITE_CANTOPEN):
+            return StoreError(
+                f"cannot write to {self} ({getattr(error, 'strerror', error)}); this user must be "
+                "able to write to both the file and its directory, or set OXCART_URL to another"
+            )
+        return StoreError(f"{self} refused a request: {error}")
+
+    def _full(self) -> StoreFull:
+        return StoreFull(
+            f"the disk that holds {self} is full; free some space, purge dead jobs, or let "
+            "workers drain the queues"
+        )

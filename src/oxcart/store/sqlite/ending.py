@@ -1,0 +1,194 @@
+"""The one way for a job to end, and the one way for it to be removed."""
+
+from oxcart.record import Ending, EndState, Failure
+from oxcart.store.contract import KEEP_CANCELLED, MAX_DONE, PAGE
+from oxcart.store.sqlite.flows import add_todo, count_ending, flows_of, mark_changed, remove_member
+from oxcart.store.sqlite.jobs import (
+    add_failure,
+    encode_extras,
+    has_ended,
+    load_job,
+    save_extras,
+)
+from oxcart.store.sqlite.keys import free_key
+from oxcart.store.sqlite.queues import add_to_count, add_to_total, count_of, limits_of, notify
+from oxcart.store.sqlite.rows import Job, JobExtras, ParentState, TellDependants, decode, encode
+from oxcart.store.sqlite.timers import bring_timer_forward, clear_timer, set_timer
+from oxcart.store.sqlite.transaction import Transaction
+from oxcart.store.sqlite.waiting import free_slot, leave_state, unblock_if_free
+
+
+def remove_plain(tx: Transaction, ids: list[str]) -> bool:
+    """Removes those of the jobs that have no extras, and says whether that was all of them."""
+    query = "DELETE FROM app_job WHERE id IN (SELECT value FROM json_each(?)) AND extras IS NULL"
+    return tx.run(query, encode(ids)).rowcount == len(ids)
+
+
+def remove_jobs(tx: Transaction, ids: list[str]) -> None:
+    query = "DELETE FROM app_job WHERE id IN (SELECT value FROM json_each(?)) RETURNING id, extras"
+    for id, body in tx.rows(query, encode(ids)):
+        extras = decode(body or "{}", JobExtras)
+        if extras.large:
+            tx.run("DELETE FROM app_payload WHERE job = ?", id)
+        if extras.failures:
+            tx.run("DELETE FROM app_error WHERE job = ?", id)
+        if extras.logged:
+            tx.run("DELETE FROM app_log WHERE job = ?", id)
+        if extras.parents:
+            tx.run("DELETE FROM app_parent WHERE job = ?", id)
+        if extras.on_dead:
+            tx.run("DELETE FROM app_plan WHERE name = ?", f"{id} dead")
+
+
+def remove_oldest(tx: Transaction, queue: str, state: EndState, until: int, limit: int) -> int:
+    """Removes done or cancelled jobs that expire by `until`, and returns how many."""
+    ids = tx.ids(
+        """SELECT id FROM app_job WHERE queue = ? AND state = ? AND state != 'ready' AND place <= ?
+        ORDER BY place, id LIMIT ?""",
+        queue,
+        state,
+        until,
+        limit,
+    )
+    if ids and not remove_plain(tx, ids):
+        remove_jobs(tx, ids)
+    add_to_count(tx, queue, state, -len(ids))
+    return len(ids)
+
+
+def tell_dependants(tx: Transaction, job: Job, state: ParentState, result: str = "") -> None:
+    if job.extras.dependants:
+        add_todo(tx, TellDependants(job.id, state, result))
+
+
+def _unpair(tx: Transaction, extras: JobExtras) -> str:
+    """Ends a debounce's pairing, and returns the predecessor if this job was waiting behind one."""
+    predecessor, successor = load_job(tx, extras.behind), load_job(tx, extras.successor)
+    extras.behind = extras.successor = ""
+    if predecessor:
+        predecessor.extras.successor = ""
+        save_extras(tx, predecessor)
+    if successor:
+        successor.extras.behind = ""
+        unblock_if_free(tx, successor)
+    return predecessor.id if predecessor else ""
+
+
+def settle(
+    tx: Transaction, job: Job, state: EndState, result: str, remark: str, *, deleted: bool = False
+) -> None:
+    """Frees what the job held, and tells what waits for it. `job.state` is the one it leaves."""
+    extras = job.extras
+    if extras.group and (job.state == "running" or extras.started):
+        free_slot(tx, job.queue, extras.group)
+    if extras.key:
+        free_key(tx, extras.key, job.id, state == "done", _unpair(tx, extras))
+    if extras.expires_at:
+        clear_timer(tx, "job", job.id)
+    if extras.cancel:
+        tx.run("DELETE FROM app_cancelling WHERE id = ?", job.id)
+    for flow in flows_of(tx, extras):
+        count_ending(tx, flow, job, state, remark)
+    if extras.final and state == "done":
+        tx.run("UPDATE app_flow SET result = ? WHERE id = ?", result, extras.flow)
+    tell_dependants(tx, job, "deleted" if deleted else state, result if state == "done" else "")
+
+
+def count_ended(tx: Transaction, queue: str, state: EndState, jobs: int, running: bool) -> None:
+    add_to_total(tx, queue, state, jobs)
+    if running and limits_of(tx, queue).concurrency:
+        notify(tx, queue)
+
+
+def retain(
+    tx: Transaction, queue: str, ids: list[str], results: list[str], ending: Ending, keep: int
+) -> None:
+    """Keeps done or cancelled jobs for a time. `ending` is theirs, but for the results."""
+    encoded = {}
+    for result in set(results):
+        ending.result = result
+        encoded[result] = encode(ending)
+    tx.run_for(
+        """UPDATE app_job SET state = ?1, place = ?2, ending = column2
+        FROM {rows} WHERE id = column1""",
+        [ending.state, tx.now + keep],
+        ids,
+        [encoded[result] for result in results],
+    )
+    add_to_count(tx, queue, ending.state, len(ids))
+    bring_timer_forward(tx, "trim", queue, tx.now + keep)
+    excess = count_of(tx, queue, ending.state) - (limits_of(tx, queue).max_done or MAX_DONE)
+    if excess > 0:
+        remove_oldest(tx, queue, ending.state, 1 << 62, min(excess, 2 * PAGE))
+
+
+def _end(
+    tx: Transaction, job: Job, state: EndState, remark: str, *, deleted: bool = False
+) -> Ending:
+    leave_state(tx, job)
+    count_ended(tx, job.queue, state, 1, job.state == "running")
+    settle(tx, job, state, "", remark, deleted=deleted)
+    return Ending(state, job.started_at, tx.now, "")
+
+
+def end_cancelled(tx: Transaction, job: Job, reason: str) -> None:
+    retain(tx, job.queue, [job.id], [reason], _end(tx, job, "cancelled", reason), KEEP_CANCELLED)
+
+
+def add_to_cause(tx: Transaction, cause: str, amount: int) -> None:
+    query = """INSERT INTO app_cause VALUES (?1, ?2)
+        ON CONFLICT DO UPDATE SET jobs = jobs + ?2 RETURNING jobs"""
+    if tx.value(query, cause, amount) <= 0:
+        tx.run("DELETE FROM app_cause WHERE name = ?", cause)
+
+
+def end_dead(tx: Transaction, job: Job, failure: Failure, cause: str, keep: int | None) -> None:
+    add_failure(tx, job, failure)
+    ending = _end(tx, job, "dead", f"{failure.type}: {failure.message}")
+    job.extras.cause = cause
+    tx.run(
+        """UPDATE app_job SET state = 'dead', place = ?, cause = ?, extras = ?, ending = ?
+        WHERE id = ?""",
+        tx.now,
+        cause,
+        encode_extras(job.extras),
+        encode(ending),
+        job.id,
+    )
+    add_to_count(tx, job.queue, "dead", 1)
+    add_to_cause(tx, cause, 1)
+    if keep is not None:
+        set_timer(tx, "job", job.id, tx.now + keep)
+
+
+def leave_dead(tx: Transaction, job: Job) -> None:
+    leave_state(tx, job)
+    clear_timer(tx, "job", job.id)
+    tx.run("UPDATE app_job SET cause = NULL, ending = NULL WHERE id = ?", job.id)
+    for flow in flows_of(tx, job.extras):
+        flow.buried -= 1
+        mark_changed(tx, flow)
+    add_to_cause(tx, job.extras.cause, -1)
+    job.extras.cause = ""
+
+
+def cancel_job(tx: Transaction, job: Job, reason: str) -> None:
+    if job.state != "running":
+        end_cancelled(tx, job, reason)
+        return
+    job.extras.cancel = job.extras.cancel or reason
+    save_extras(tx, job)
+    tx.run("INSERT OR IGNORE INTO app_cancelling VALUES (?)", job.id)
+
+
+def delete_job(tx: Transaction, job: Job) -> None:
+    if not has_ended(job):
+        _end(tx, job, "cancelled", "deleted", deleted=True)
+    elif job.state == "dead":
+        leave_dead(tx, job)
+        for flow in flows_of(tx, job.extras):
+            remove_member(tx, flow, job.id)
+        tell_dependants(tx, job, "deleted")
+    else:
+        leave_state(tx, job)
+    remove_jobs(tx, [job.id])

@@ -1,0 +1,90 @@
+"""Holders' leases, and what each holds."""
+
+from oxcart.record import Extras
+from oxcart.store.contract import PAGE, Claims, Held, Holding, Leave, Renew, Renewed
+from oxcart.store.sqlite.claim import read_for_claim
+from oxcart.store.sqlite.rows import decode
+from oxcart.store.sqlite.transaction import Transaction
+
+
+def evict(tx: Transaction, holder: str) -> None:
+    query = "UPDATE app_holder SET evicted = 1, expires_at = min(expires_at, ?) WHERE id = ?"
+    tx.run(query, tx.now, holder)
+    tx.should_wake = True
+
+
+def note_pulse(tx: Transaction) -> None:
+    """After a silence that may have been an outage, holders get a lease in which to come back."""
+    silence = tx.now - (tx.root.pulse or tx.now)
+    tx.root.pulse = tx.now
+    if silence >= 100:
+        tx.run(
+            """UPDATE app_holder SET excused = 1, expires_at = max(expires_at, ? + lease)
+            WHERE NOT evicted AND NOT excused AND 2 * ? > lease""",
+            tx.now,
+            silence,
+        )
+
+
+def renew(tx: Transaction, request: Renew) -> Renewed:
+    note_pulse(tx)
+    if request.join:
+        tx.root.attended = True
+        tx.run(
+            """INSERT OR IGNORE INTO app_holder (id, lease, joined_at, expires_at)
+            VALUES (?, 0, ?, 0)""",
+            request.holder,
+            tx.now,
+        )
+    renewed = tx.run(
+        """UPDATE app_holder
+        SET lease = ?1, expires_at = ?2 + ?1, excused = 0, info = ifnull(nullif(?3, ''), info)
+        WHERE id = ?4 AND NOT evicted""",
+        request.lease,
+        tx.now,
+        request.info,
+        request.holder,
+    )
+    if not renewed.rowcount:
+        return Renewed(alive=False)
+    if not tx.value("SELECT 1 FROM app_cancelling LIMIT 1"):
+        return Renewed(alive=True)
+    query = """SELECT value AS id FROM app_claim AS claim, json_each(claim.ids)
+        WHERE holder = ? AND value IN app_cancelling LIMIT ?"""
+    return Renewed(alive=True, cancelled=tx.ids(query, request.holder, PAGE))
+
+
+def leave(tx: Transaction, request: Leave) -> bool:
+    evict(tx, request.holder)
+    if tx.value("SELECT 1 FROM app_claim WHERE holder = ? LIMIT 1", request.holder):
+        return False
+    tx.run("DELETE FROM app_holder WHERE id = ?", request.holder)
+    return True
+
+
+def held(tx: Transaction, request: Held) -> Holding:
+    query = "UPDATE app_holder SET floor = ?1 WHERE id = ?2 AND floor < ?1"
+    tx.should_wake = bool(tx.run(query, request.floor, request.holder).rowcount)
+    reply, claims = Holding(tx.now), Claims()
+    rows = tx.rows(
+        """SELECT serial, number, queue, started_at, ids FROM app_claim
+        WHERE holder = ? AND serial >= ? ORDER BY serial LIMIT ?""",
+        request.holder,
+        int(request.cursor or 0),
+        PAGE + 1,
+    )
+    for serial, number, queue, started_at, listed in rows:
+        ids = decode(listed, list[str])
+        if len(claims.ids) + len(ids) > PAGE:
+            reply.cursor = str(serial)
+            break
+        records, bodies = read_for_claim(tx, queue, ids)
+        for record in records:
+            record.args = ""
+        claims.ids += ids
+        claims.records += records
+        claims.extras |= {id: decode(body, Extras) for id, body in bodies.items()}
+        reply.numbers += [number] * len(ids)
+        reply.started_at += [started_at] * len(ids)
+    reply.claims = claims if claims.ids else None
+    return reply

@@ -1,0 +1,134 @@
+"""Reading and writing a job's row, and the rows that only it has."""
+
+from collections.abc import Sequence
+from typing import Literal
+
+from msgspec.structs import replace
+
+from oxcart.record import END_STATES, Failure, Record, State
+from oxcart.store.contract import LOST_TASK, MAX_ERRORS
+from oxcart.store.sqlite.rows import Job, JobExtras, decode, encode
+from oxcart.store.sqlite.transaction import Transaction
+
+INLINE_BYTES = 4096
+
+STATE = """iif(state = 'ready' AND NOT EXISTS (
+    SELECT 1 FROM app_line AS line
+    WHERE line.queue = job.queue AND grouped IN (0, 1) AND line.place = job.place
+), 'running', state)"""
+"""The true state of a row of `app_job AS job`."""
+
+EACH_JOB = "json_each(?) AS given CROSS JOIN app_job AS job ON job.id = given.value"
+"""The rows for a JSON list of ids, in its order."""
+
+_LOAD_JOB = f"SELECT id, {STATE}, place, record, extras FROM app_job AS job WHERE id = ?"
+_LOAD_JOBS = f"SELECT job.id, place, record, extras FROM {EACH_JOB}"
+
+
+def job_from(id: str, state: State, place: int, record: str, extras: str | None) -> Job:
+    known = decode(extras, JobExtras) if extras else JobExtras()
+    return Job(id, state, place, decode(record, Record), known)
+
+
+def load_job(tx: Transaction, id: str) -> Job | None:
+    rows = tx.rows(_LOAD_JOB, id) if id else None
+    return job_from(*rows[0]) if rows else None
+
+
+def load_jobs(tx: Transaction, ids: list[str], state: State) -> list[Job]:
+    rows = tx.rows(_LOAD_JOBS, encode(ids))
+    return [job_from(id, state, place, record, extras) for id, place, record, extras in rows]
+
+
+def load_running(tx: Transaction, queue: str, ids: list[str]) -> list[Job]:
+    jobs = load_jobs(tx, ids, "running")
+    if len(jobs) == len(ids):
+        return jobs
+    stand_in_for_lost(tx, queue, ids)
+    return load_jobs(tx, ids, "running")
+
+
+def stand_in_for_lost(tx: Transaction, queue: str, ids: list[str]) -> None:
+    """A row was deleted behind the store's back. Its stand-in ends dead, which reports that."""
+    record = encode(Record(queue, LOST_TASK, 0, tx.now, 0, "", "{}"))
+    tx.run_for(
+        """INSERT OR IGNORE INTO app_job (id, queue, state, place, record)
+        SELECT column1, ?1, 'ready', 0, ?2 FROM {rows}""",
+        [queue, record],
+        ids,
+    )
+
+
+def encode_extras(extras: JobExtras) -> str | None:
+    body = encode(extras)
+    return None if body == "{}" else body
+
+
+def save_extras(tx: Transaction, job: Job) -> None:
+    tx.run("UPDATE app_job SET extras = ? WHERE id = ?", encode_extras(job.extras), job.id)
+
+
+def save_state(tx: Transaction, job: Job, state: State, place: int) -> None:
+    """Saves the extras too."""
+    job.state, job.place = state, place
+    tx.run(
+        "UPDATE app_job SET state = ?, place = ?, extras = ? WHERE id = ?",
+        state,
+        place,
+        encode_extras(job.extras),
+        job.id,
+    )
+
+
+def is_large(args: str) -> bool:
+    return len(args) > INLINE_BYTES // 4 and len(args.encode()) > INLINE_BYTES
+
+
+def save_payload(tx: Transaction, id: str, args: str) -> None:
+    tx.run("INSERT INTO app_payload VALUES (?, ?)", id, args)
+
+
+def load_payload(tx: Transaction, id: str) -> str:
+    return tx.value("SELECT args FROM app_payload WHERE job = ?", id) or ""
+
+
+def replace_args(tx: Transaction, job: Job, args: str) -> None:
+    if job.extras.large:
+        tx.run("DELETE FROM app_payload WHERE job = ?", job.id)
+    job.extras.large = is_large(args)
+    if job.extras.large:
+        save_payload(tx, job.id, args)
+    job.record.args = "" if job.extras.large else args
+    tx.run(
+        "UPDATE app_job SET record = ?, extras = ? WHERE id = ?",
+        encode(job.record),
+        encode_extras(job.extras),
+        job.id,
+    )
+
+
+def has_ended(job: Job) -> bool:
+    return job.state in END_STATES
+
+
+def due_of(job: Job) -> int:
+    return job.extras.due or job.record.enqueued_at + job.record.delay
+
+
+def append_to(
+    tx: Transaction, table: Literal["error", "log"], id: str, items: Sequence[object], most: int
+) -> None:
+    bodies = [encode(item) for item in items[-most:]]
+    tx.run_for(f"INSERT INTO app_{table} SELECT ?1, column1 FROM {{rows}}", [id], bodies)
+    tx.run(
+        f"""DELETE FROM app_{table} WHERE rowid IN (
+            SELECT rowid FROM app_{table} WHERE job = ? ORDER BY rowid DESC LIMIT -1 OFFSET ?
+        )""",
+        id,
+        most,
+    )
+
+
+def add_failure(tx: Transaction, job: Job, failure: Failure) -> None:
+    job.extras.failures += 1
+    append_to(tx, "error", job.id, [replace(failure, at=tx.now)], MAX_ERRORS)

@@ -1,0 +1,56 @@
+"""The function that serves each request."""
+
+from collections.abc import Callable
+from typing import Any
+
+from oxcart.store import contract, reads
+from oxcart.store.sqlite import (
+    add,
+    exchange,
+    holders,
+    read_jobs,
+    read_overview,
+    sweep,
+    tick,
+    transition,
+)
+from oxcart.store.sqlite.transaction import Transaction
+
+Operation = Callable[[Transaction, Any], Any]
+
+GROWING: dict[type, Operation] = {
+    contract.Add: add.add,
+    contract.Stage: add.stage,
+    contract.Tick: tick.tick,
+}
+"""The writes that a full store refuses."""
+
+READS: dict[type, Operation] = {
+    reads.Now: read_overview.now,
+    reads.GetJob: read_jobs.get_job,
+    reads.GetEndings: read_jobs.get_endings,
+    reads.ListJobs: read_jobs.list_jobs,
+    reads.ListCauses: read_jobs.list_causes,
+    reads.ListQueues: read_overview.list_queues,
+    reads.GetFlow: read_overview.get_flow,
+    reads.ListFlows: read_overview.list_flows,
+    reads.ListSchedules: read_overview.list_schedules,
+    reads.ListHolders: read_overview.list_holders,
+    reads.GetMetrics: read_overview.get_metrics,
+}
+
+OPERATIONS: dict[type, Operation] = {
+    **GROWING,
+    **READS,
+    contract.Exchange: exchange.exchange,
+    contract.Held: holders.held,
+    contract.Renew: holders.renew,
+    contract.Leave: holders.leave,
+    contract.Sweep: sweep.sweep,
+    contract.Transition: transition.transition,
+    contract.Configure: transition.configure,
+    contract.Erase: transition.erase,
+    contract.Advertise: tick.advertise,
+    contract.SaveSchedules: tick.save_schedules,
+    contract.PauseSchedule: tick.pause_schedule,
+}

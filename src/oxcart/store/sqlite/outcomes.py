@@ -1,0 +1,207 @@
+"""Recording what a holder reports. Only the current claim on a job may record anything."""
+
+from dataclasses import dataclass
+
+from oxcart.record import Ending, Failure, Plan
+from oxcart.store.contract import MAX_LOG_LINES, Done, Exchange, Note, Outcome
+from oxcart.store.sqlite.ending import (
+    count_ended,
+    end_cancelled,
+    end_dead,
+    remove_jobs,
+    remove_plain,
+    retain,
+    settle,
+)
+from oxcart.store.sqlite.groups import rest_group
+from oxcart.store.sqlite.jobs import (
+    EACH_JOB,
+    add_failure,
+    append_to,
+    job_from,
+    load_running,
+    save_extras,
+)
+from oxcart.store.sqlite.plans import add_plan, is_stage_missing
+from oxcart.store.sqlite.queues import add_to_count, add_to_total, limits_of, notify
+from oxcart.store.sqlite.rows import Job, decode, encode
+from oxcart.store.sqlite.timers import set_timer
+from oxcart.store.sqlite.transaction import Transaction
+from oxcart.store.sqlite.waiting import hand_back, leave_state, wait_until
+
+_WITH_EXTRAS = f"SELECT job.id, place, record, extras FROM {EACH_JOB} WHERE extras IS NOT NULL"
+
+
+@dataclass(slots=True)
+class _ClaimRow:
+    serial: int
+    queue: str
+    started_at: int
+    size: int
+    ids: set[str]
+
+
+class Reports:
+    def __init__(self, tx: Transaction, request: Exchange) -> None:
+        self._tx = tx
+        self._request = request
+        self._claims: dict[int, list[_ClaimRow]] = {}
+        self._handoffs: list[Plan] = []
+        self._refused: list[str] = []
+
+    def record(self) -> list[str]:
+        """Returns the ids of the jobs whose reports were refused."""
+        tx, request = self._tx, self._request
+        for note in request.notes:
+            self._record_note(note)
+        for done in request.done:
+            self._record_done(done)
+        for outcome in request.outcomes:
+            self._record_outcome(outcome)
+        self._write_claims()
+        # Hand-offs go last, so that they find the keys of the jobs that made them free.
+        for plan in self._handoffs:
+            add_plan(tx, plan)
+        for queue, amounts in request.stats.items():
+            for name, amount in amounts.items():
+                add_to_total(tx, queue, name, amount)
+        return self._refused
+
+    def _rows_of(self, claim: int) -> list[_ClaimRow]:
+        if claim not in self._claims:
+            rows = self._tx.rows(
+                """SELECT serial, queue, started_at, size, ids FROM app_claim
+                WHERE holder = ? AND number = ?""",
+                self._request.holder,
+                claim,
+            )
+            self._claims[claim] = [
+                _ClaimRow(serial, queue, started_at, size, decode(ids, set[str]))
+                for serial, queue, started_at, size, ids in rows
+            ]
+        return self._claims[claim]
+
+    def _write_claims(self) -> None:
+        for rows in self._claims.values():
+            for row in rows:
+                if not row.ids:
+                    self._tx.run("DELETE FROM app_claim WHERE serial = ?", row.serial)
+                elif len(row.ids) < row.size:
+                    query = "UPDATE app_claim SET size = ?, ids = ? WHERE serial = ?"
+                    self._tx.run(query, len(row.ids), encode(sorted(row.ids)), row.serial)
+
+    def _current(self, id: str, claim: int) -> _ClaimRow | None:
+        for row in self._rows_of(claim):
+            if id in row.ids:
+                return row
+        self._refused.append(id)
+        return None
+
+    def _job_in(self, row: _ClaimRow, id: str) -> Job:
+        (job,) = load_running(self._tx, row.queue, [id])
+        job.started_at = row.started_at
+        return job
+
+    def _record_note(self, note: Note) -> None:
+        row = self._current(note.id, note.claim)
+        if not row:
+            return
+        job = self._job_in(row, note.id)
+        job.extras.progress = note.progress or job.extras.progress
+        job.extras.saved = note.saved or job.extras.saved
+        if note.logs:
+            append_to(self._tx, "log", job.id, note.logs, MAX_LOG_LINES)
+            job.extras.logged = True
+        save_extras(self._tx, job)
+
+    def _release(self, done: Done) -> dict[str, int]:
+        """Takes from the claim the jobs that may be recorded. Returns when each started."""
+        rows = [row for row in self._rows_of(done.claim) if row.queue == done.queue]
+        handoffs = self._request.handoffs
+        if len(rows) == 1 and not handoffs and rows[0].ids.issuperset(done.ids):
+            rows[0].ids.difference_update(done.ids)
+            return dict.fromkeys(done.ids, rows[0].started_at)
+        released = {}
+        for id in done.ids:
+            row = next((row for row in rows if id in row.ids), None)
+            if row and not any(is_stage_missing(self._tx, plan) for plan in handoffs.get(id, ())):
+                row.ids.remove(id)
+                released[id] = row.started_at
+            else:
+                self._refused.append(id)
+        return released
+
+    def _record_done(self, done: Done) -> None:
+        tx, released = self._tx, self._release(done)
+        ids = list(released)
+        if not ids:
+            return
+        all_removed = done.keep == 0 and remove_plain(tx, ids)
+        rows = [] if all_removed else tx.rows(_WITH_EXTRAS, encode(ids))
+        jobs = [job_from(id, "running", place, *bodies) for id, place, *bodies in rows]
+        stopped = {job.id: job for job in jobs if job.extras.cancel}
+        if stopped:
+            ids = [id for id in ids if id not in stopped]
+        if ids:
+            self._end_done(done, ids, [job for job in jobs if job.id not in stopped])
+        for job in stopped.values():
+            job.started_at = released[job.id]
+            end_cancelled(tx, job, job.extras.cancel)
+
+    def _end_done(self, done: Done, ids: list[str], with_extras: list[Job]) -> None:
+        tx, request = self._tx, self._request
+        add_to_count(tx, done.queue, "running", -len(ids))
+        count_ended(tx, done.queue, "done", len(ids), running=True)
+        if request.handoffs:
+            self._handoffs += [plan for id in ids for plan in request.handoffs.get(id, ())]
+        if not (done.keep or with_extras):
+            return
+        results = dict(zip(done.ids, done.results, strict=True))
+        for job in with_extras:
+            job.started_at = done.started_at
+            settle(tx, job, "done", results[job.id], request.remarks.get(job.id, ""))
+        if done.keep:
+            ending = Ending("done", done.started_at, tx.now, "")
+            retain(tx, done.queue, ids, [results[id] for id in ids], ending, done.keep)
+        else:
+            remove_jobs(tx, [job.id for job in with_extras])
+
+    def _record_outcome(self, outcome: Outcome) -> None:
+        tx, row = self._tx, self._current(outcome.id, outcome.claim)
+        if not row:
+            return
+        row.ids.remove(outcome.id)
+        job = self._job_in(row, outcome.id)
+        if job.extras.cancel or outcome.state == "cancelled":
+            end_cancelled(tx, job, job.extras.cancel or "cancelled")
+            return
+        job.extras.tally = outcome.tally or job.extras.tally
+        if outcome.state == "dead":
+            failure = outcome.error or Failure("Unknown", "no error was given")
+            end_dead(tx, job, failure, outcome.cause, outcome.keep_dead)
+        else:
+            _requeue(tx, job, outcome)
+        self._handoffs += self._request.handoffs.get(job.id, ())
+
+
+def _requeue(tx: Transaction, job: Job, outcome: Outcome) -> None:
+    leave_state(tx, job)
+    job.extras.started = True
+    if job.extras.expires_at:
+        set_timer(tx, "job", job.id, job.extras.expires_at)
+    if limits_of(tx, job.queue).concurrency:
+        notify(tx, job.queue)
+    if outcome.error:
+        add_failure(tx, job, outcome.error)
+    if outcome.state == "ready":
+        hand_back(tx, job)
+        return
+    if outcome.error:
+        add_to_total(tx, job.queue, "retried", 1)
+    due = tx.now + outcome.delay
+    if outcome.hold == "group" and job.extras.group:
+        rest_group(tx, job.queue, job.extras.group, due)
+    elif outcome.hold == "queue":
+        settings = tx.queue(job.queue)
+        settings.held_until = max(settings.held_until, due)
+    wait_until(tx, job, due)

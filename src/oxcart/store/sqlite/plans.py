@@ -1,0 +1,128 @@
+"""Adding a plan: its keys, its flow and its jobs."""
+
+from oxcart.record import Key, NewFlow, Plan
+from oxcart.store.sqlite.flows import (
+    add_todo,
+    adjust_holds,
+    cancel_flow,
+    discard_stage,
+    flows_of,
+    keep_plan,
+    load_flow,
+    mark_changed,
+    new_flow,
+    take_plan,
+)
+from oxcart.store.sqlite.keys import debounced_due, key_entry, save_key_entry, take_key
+from oxcart.store.sqlite.new_jobs import add_jobs
+from oxcart.store.sqlite.rows import AddStage, Flow, KeyEntry, Placement
+from oxcart.store.sqlite.timers import clear_timer, set_timer
+from oxcart.store.sqlite.transaction import Transaction
+
+_NOWHERE = Placement()
+
+
+def _add_contents(
+    tx: Transaction, plan: Plan, placement: Placement, aliases: dict[str, str]
+) -> None:
+    for jobs in plan.jobs:
+        if on_dead := add_jobs(tx, jobs, placement, aliases):
+            add_plan(tx, on_dead)
+    if plan.stage:
+        clear_timer(tx, "stage", plan.stage)
+        adjust_holds(tx, placement.flow, 1)
+        adjust_holds(tx, placement.run, 1)
+        add_todo(tx, AddStage(plan.stage, plan.pages, Placement(placement.flow, placement.run)))
+
+
+def open_flow(tx: Transaction, flow: Flow, plan: Plan, aliases: dict[str, str]) -> None:
+    flow.state = "running"
+    mark_changed(tx, flow)
+    if plan.flow:
+        keep_plan(tx, flow.id, "complete", plan.flow.on_complete)
+        keep_plan(tx, flow.id, "success", plan.flow.on_success)
+    placement = Placement(run=flow.id) if flow.kind == "run" else Placement(flow.id, flow.run)
+    _add_contents(tx, plan, placement, aliases)
+
+
+def _hold_plan(tx: Transaction, flow: Flow, plan: Plan, spec: NewFlow, key: Key) -> None:
+    """A debounced flow keeps its plan aside until its wait and its predecessor are over."""
+    flow.due, flow.steps = debounced_due(tx, key, flow.created_at, tx.now), spec.steps
+    mark_changed(tx, flow)
+    keep_plan(tx, flow.id, "held", plan)
+    if plan.stage:
+        clear_timer(tx, "stage", plan.stage)
+    set_timer(tx, "flow", flow.id, flow.due)
+
+
+def open_held_flow(tx: Transaction, flow: Flow | None) -> None:
+    if not flow or flow.state != "delayed" or flow.behind or flow.due > tx.now:
+        return
+    plan, run = take_plan(tx, flow.id, "held"), load_flow(tx, flow.run)
+    clear_timer(tx, "flow", flow.id)
+    adjust_holds(tx, flow.run, -1)
+    if plan and not (run and run.stopping):
+        open_flow(tx, flow, plan, {})
+        return
+    flow.state, flow.stopping = "running", True
+    mark_changed(tx, flow)
+    discard_stage(tx, plan)
+
+
+def _add_flow(
+    tx: Transaction, plan: Plan, spec: NewFlow, run: str, aliases: dict[str, str]
+) -> None:
+    key = spec.key
+    entry = key_entry(tx, key.name) if key else None
+    owner = load_flow(tx, entry.owner) if entry and not entry.expires else None
+    if key and entry and key.mode in ("unique", "throttle"):
+        discard_stage(tx, plan)
+        aliases[spec.id] = entry.owner
+        return
+    if key and owner and key.mode == "replace":
+        cancel_flow(tx, owner)
+    if key and owner and key.mode == "debounce" and owner.state == "delayed":
+        discard_stage(tx, take_plan(tx, owner.id, "held"))
+        _hold_plan(tx, owner, plan, spec, key)
+        aliases[spec.id] = owner.id
+        return
+    flow = new_flow(tx, spec, "delayed")
+    flow.run = run
+    if key:
+        take_key(tx, key, flow.id)
+    if not key or key.mode != "debounce":
+        open_flow(tx, flow, plan, aliases)
+        return
+    if owner:
+        flow.behind, owner.successor = owner.id, flow.id
+        mark_changed(tx, owner)
+    adjust_holds(tx, run, 1)
+    _hold_plan(tx, flow, plan, spec, key)
+
+
+def ids_of(plan: Plan) -> list[str]:
+    return ([plan.flow.id] if plan.flow else []) + [id for jobs in plan.jobs for id in jobs.ids]
+
+
+def add_plan(tx: Transaction, plan: Plan, inherited: Placement = _NOWHERE) -> dict[str, str]:
+    """Returns a map from each id that a key kept out to the id that has the key."""
+    flow = "" if plan.flow else plan.member_of or inherited.flow
+    placement = Placement(flow, plan.run or inherited.run, inherited.source)
+    receipt = key_entry(tx, plan.once.name) if plan.once else None
+    if receipt or any(flow.stopping for flow in flows_of(tx, placement)):
+        discard_stage(tx, plan)
+        return dict(zip(ids_of(plan), receipt.ids, strict=False)) if receipt else {}
+    aliases: dict[str, str] = {}
+    if plan.flow:
+        _add_flow(tx, plan, plan.flow, placement.run, aliases)
+    else:
+        _add_contents(tx, plan, placement, aliases)
+    if plan.once:
+        ids = [aliases.get(id, id) for id in ids_of(plan)]
+        save_key_entry(tx, plan.once.name, KeyEntry(expires=tx.now + plan.once.window, ids=ids))
+    return aliases
+
+
+def is_stage_missing(tx: Transaction, plan: Plan) -> bool:
+    query = "SELECT count(*) FROM app_stage WHERE name = ?"
+    return bool(plan.stage) and tx.value(query, plan.stage) != plan.pages

@@ -1,0 +1,167 @@
+"""The requests that read jobs."""
+
+from oxcart.record import END_STATES, Ending, Extras, Failure, LogLine, Record, State, StoredJob
+from oxcart.store.reads import Endings, GetEndings, GetJob, JobPage, ListCauses, ListJobs
+from oxcart.store.sqlite.flows import load_flow
+from oxcart.store.sqlite.groups import has_ready
+from oxcart.store.sqlite.jobs import STATE, load_payload
+from oxcart.store.sqlite.joins import parents_of
+from oxcart.store.sqlite.paging import cut_page, page_of, page_size, parse_cursor
+from oxcart.store.sqlite.rows import decode, encode
+from oxcart.store.sqlite.transaction import Transaction
+
+_MOST_RESULT_BYTES = 4 << 20
+_VIEW = f"SELECT {STATE}, record, extras, ending FROM app_job AS job WHERE id = ?"
+
+
+def _view_of(tx: Transaction, id: str) -> StoredJob | None:
+    for state, record, extras, ending in tx.rows(_VIEW, id):
+        return StoredJob(
+            id,
+            state,
+            decode(record, Record),
+            decode(extras, Extras) if extras else None,
+            ending=decode(ending, Ending) if ending else None,
+        )
+    return None
+
+
+def get_job(tx: Transaction, request: GetJob) -> StoredJob | None:
+    id, job = request.id, _view_of(tx, request.id)
+    if not job:
+        return None
+    if job.state == "running":
+        query = "SELECT started_at FROM app_claim WHERE queue = ? AND instr(ids, ?) LIMIT 1"
+        job.started_at = tx.value(query, job.record.queue, encode(id)) or 0
+    if job.extras:
+        job.record.args = job.record.args or load_payload(tx, id)
+        job.errors = errors_of(tx, id)
+        job.logs = logs_of(tx, id)
+        job.parents = parents_of(tx, id)
+        job.dependants = dependants_of(tx, id, 100)
+    return job
+
+
+def errors_of(tx: Transaction, id: str) -> list[Failure]:
+    return tx.load_all(Failure, "SELECT body FROM app_error WHERE job = ? ORDER BY rowid", id)
+
+
+def logs_of(tx: Transaction, id: str) -> list[LogLine]:
+    return tx.load_all(LogLine, "SELECT body FROM app_log WHERE job = ? ORDER BY rowid", id)
+
+
+def dependants_of(tx: Transaction, id: str, limit: int) -> list[str]:
+    query = "SELECT job AS id FROM app_dependant WHERE parent = ? ORDER BY rowid LIMIT ?"
+    return tx.ids(query, id, limit)
+
+
+def _flow_ending(tx: Transaction, id: str, state: str, finished_at: int) -> Ending:
+    if state == "done":
+        result = tx.value("SELECT result FROM app_flow WHERE id = ?", id)
+        return Ending("done", 0, finished_at, result or "null")
+    return Ending("dead" if state == "dead" else "cancelled", 0, finished_at, "")
+
+
+def get_endings(tx: Transaction, request: GetEndings) -> Endings:
+    reply, size = Endings(), 0
+    for id in request.ids:
+        ending = None
+        if rows := tx.rows("SELECT ending FROM app_job WHERE id = ?", id):
+            ending = decode(rows[0][0], Ending) if rows[0][0] else None
+        elif flow := load_flow(tx, id):
+            ending = (
+                _flow_ending(tx, id, flow.state, flow.finished_at) if flow.finished_at else None
+            )
+        else:
+            reply.missing.append(id)
+        if ending:
+            reply.ended.append((id, ending))
+            size += len(ending.result)
+            if size > _MOST_RESULT_BYTES:
+                break
+    return reply
+
+
+def _running_in(tx: Transaction, queue: str) -> dict[str, int]:
+    rows = tx.rows("SELECT started_at, ids FROM app_claim WHERE queue = ?", queue)
+    return {id: started_at for started_at, ids in rows for id in decode(ids, list[str])}
+
+
+def _page_of_ready(tx: Transaction, queue: str, cursor: str, limit: int) -> tuple[list[str], str]:
+    """A cursor into the jobs of groups, which come last, starts with "g"."""
+    grouped = cursor.startswith("g")
+    rows = tx.rows(
+        """SELECT place, id FROM app_line WHERE queue = ? AND grouped = ? AND place > ?
+        ORDER BY place LIMIT ?""",
+        queue,
+        int(grouped),
+        parse_cursor(cursor.removeprefix("g"))[0],
+        page_size(limit) + 1,
+    )
+    ids, cursor = cut_page(rows, limit)
+    if grouped:
+        return ids, cursor and f"g{cursor}"
+    if cursor or not has_ready(tx, queue, grouped=True):
+        return ids, cursor
+    return (ids, "g") if ids else _page_of_ready(tx, queue, "g", limit)
+
+
+def _page_in_state(
+    tx: Transaction, queue: str, state: State, cursor: str, limit: int
+) -> tuple[list[str], str]:
+    if state == "ready":
+        return _page_of_ready(tx, queue, cursor, limit)
+    if state == "running":
+        after = parse_cursor(cursor)
+        running = sorted((started_at, id) for id, started_at in _running_in(tx, queue).items())
+        return cut_page([row for row in running if row > after], limit)
+    source = "app_job WHERE queue = ? AND state = ? AND state != 'ready'"
+    backwards = state in END_STATES
+    return page_of(
+        tx, "place", source, queue, state, cursor=cursor, limit=limit, backwards=backwards
+    )
+
+
+def _page_of_ids(tx: Transaction, request: ListJobs) -> tuple[list[str], str]:
+    cursor, limit = request.cursor, request.limit
+    if request.flow:
+        query = "SELECT 0, id FROM app_member WHERE flow = ? AND id > ? ORDER BY id LIMIT ?"
+        rows = tx.rows(query, request.flow, parse_cursor(cursor)[1], page_size(limit) + 1)
+        return cut_page(rows, limit)
+    if request.cause:
+        source = "app_job WHERE cause = ?"
+        return page_of(
+            tx, "place", source, request.cause, cursor=cursor, limit=limit, backwards=True
+        )
+    return _page_in_state(tx, request.queue, request.state, cursor, limit)
+
+
+def _summarise(tx: Transaction, job: StoredJob) -> None:
+    if job.state == "done" and job.ending:
+        job.ending.result = ""
+    if job.extras:
+        job.extras.saved = ""
+        query = "SELECT body FROM app_error WHERE job = ? ORDER BY rowid DESC LIMIT 1"
+        job.errors = tx.load_all(Failure, query, job.id)
+        for error in job.errors:
+            error.traceback = ""
+
+
+def list_jobs(tx: Transaction, request: ListJobs) -> JobPage:
+    ids, cursor = _page_of_ids(tx, request)
+    page = JobPage(cursor=cursor)
+    running: dict[str, int] = {}
+    for id in ids:
+        if job := _view_of(tx, id):
+            _summarise(tx, job)
+            if job.state == "running":
+                if id not in running:
+                    running |= _running_in(tx, job.record.queue)
+                job.started_at = running.get(id, 0)
+            page.jobs.append(job)
+    return page
+
+
+def list_causes(tx: Transaction, request: ListCauses) -> list[tuple[str, int]]:
+    query = "SELECT name, jobs FROM app_cause ORDER BY jobs DESC, name DESC LIMIT ?"
+    return tx.rows(query, page_size(request.limit))

@@ -1,0 +1,33 @@
+"""A schedule's record and its history of runs."""
+
+from oxcart.record import StoredSchedule
+from oxcart.store.sqlite.flows import is_unfinished, load_flow, mark_changed, remove_flow
+from oxcart.store.sqlite.rows import encode
+from oxcart.store.sqlite.transaction import Transaction
+
+
+def load_schedule(tx: Transaction, name: str) -> StoredSchedule | None:
+    return tx.load(StoredSchedule, "SELECT body FROM app_schedule WHERE name = ?", name)
+
+
+def save_schedule(tx: Transaction, schedule: StoredSchedule) -> None:
+    tx.run(
+        """INSERT INTO app_schedule VALUES (?1, ?2, ?3)
+        ON CONFLICT DO UPDATE SET due = ?2, body = ?3""",
+        schedule.name,
+        None if schedule.paused else schedule.next,
+        encode(schedule),
+    )
+
+
+def trim_history(tx: Transaction, name: str, length: int) -> None:
+    query = """SELECT tick, id FROM app_history WHERE schedule = ?
+        ORDER BY tick DESC, id DESC LIMIT -1 OFFSET ?"""
+    for tick, id in reversed(tx.rows(query, name, length)):
+        tx.run("DELETE FROM app_history WHERE schedule = ? AND tick = ? AND id = ?", name, tick, id)
+        run = load_flow(tx, id)
+        if run and (is_unfinished(run) or run.buried > 0):
+            run.pinned = False
+            mark_changed(tx, run)
+        else:
+            remove_flow(tx, id)

@@ -1,0 +1,150 @@
+"""The tables. Each app has its own set, in which "app_" becomes "app1_", "app2_" and so on.
+
+A `body` is JSON: a value from `oxcart.record` or from `rows`.
+
+A plain job is written when it is added and when it ends, and not in between. Claiming it only
+moves its id from `line` to a row of `claim`, which a whole batch shares. So a job whose row says
+"ready" is running if it is not in the line.
+"""
+
+import re
+
+APPS = "CREATE TABLE apps (number INTEGER PRIMARY KEY, name TEXT NOT NULL UNIQUE)"
+
+TABLES = """
+CREATE TABLE app_root (one INTEGER PRIMARY KEY, body TEXT NOT NULL);
+
+CREATE TABLE app_queue (
+    name TEXT PRIMARY KEY,
+    visit_at INTEGER, -- its turn if it has work, else when it next will
+    body TEXT NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE app_job (
+    id TEXT NOT NULL UNIQUE,
+    queue TEXT NOT NULL,
+    state TEXT NOT NULL,
+    place INTEGER NOT NULL, -- in the line (ready), due (delayed), expiry (done, cancelled),
+                            -- or the time when it entered the state
+    cause TEXT,
+    extras TEXT, -- null for a plain job, which has no rows in the tables below
+    record TEXT NOT NULL,
+    ending TEXT
+);
+CREATE INDEX app_job_by_state ON app_job (queue, state, place, id) WHERE state != 'ready';
+CREATE INDEX app_job_by_cause ON app_job (cause, place, id) WHERE cause IS NOT NULL;
+
+CREATE TABLE app_line (
+    queue TEXT NOT NULL,
+    grouped INTEGER NOT NULL, -- it waits for a slot of its group
+    place INTEGER NOT NULL,
+    party TEXT NOT NULL, -- that group, or ''
+    id TEXT NOT NULL,
+    PRIMARY KEY (queue, grouped, place)
+) WITHOUT ROWID;
+CREATE INDEX app_line_by_party ON app_line (queue, party, place, id) WHERE grouped = 1;
+
+CREATE TABLE app_claim (
+    serial INTEGER PRIMARY KEY,
+    holder TEXT NOT NULL,
+    number INTEGER NOT NULL,
+    queue TEXT NOT NULL,
+    started_at INTEGER NOT NULL,
+    size INTEGER NOT NULL,
+    ids TEXT NOT NULL -- those that are still running
+);
+CREATE INDEX app_claim_by_holder ON app_claim (holder, number);
+
+CREATE TABLE app_cancelling (id TEXT PRIMARY KEY) WITHOUT ROWID;
+CREATE TABLE app_payload (job TEXT NOT NULL UNIQUE, args TEXT NOT NULL);
+CREATE TABLE app_error (job TEXT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX app_error_by_job ON app_error (job);
+CREATE TABLE app_log (job TEXT NOT NULL, body TEXT NOT NULL);
+CREATE INDEX app_log_by_job ON app_log (job);
+CREATE TABLE app_cause (name TEXT PRIMARY KEY, jobs INTEGER NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE app_turn (
+    queue TEXT NOT NULL, party TEXT NOT NULL, turn INTEGER NOT NULL, PRIMARY KEY (queue, party)
+) WITHOUT ROWID;
+CREATE INDEX app_turn_in_order ON app_turn (queue, turn);
+CREATE TABLE app_slot (
+    queue TEXT NOT NULL, party TEXT NOT NULL, used INTEGER NOT NULL, PRIMARY KEY (queue, party)
+) WITHOUT ROWID;
+CREATE TABLE app_rest (
+    queue TEXT NOT NULL, party TEXT NOT NULL, until INTEGER NOT NULL, PRIMARY KEY (queue, party)
+) WITHOUT ROWID;
+CREATE INDEX app_rest_in_order ON app_rest (queue, until);
+CREATE TABLE app_start (
+    name TEXT NOT NULL, -- "QUEUE" or "QUEUE GROUP"
+    at INTEGER NOT NULL,
+    jobs INTEGER NOT NULL,
+    total INTEGER NOT NULL, -- of jobs, up to and with this row
+    PRIMARY KEY (name, at)
+) WITHOUT ROWID;
+
+CREATE TABLE app_key (name TEXT PRIMARY KEY, body TEXT NOT NULL) WITHOUT ROWID;
+
+CREATE TABLE app_parent (
+    job TEXT NOT NULL, parent TEXT NOT NULL, state TEXT NOT NULL, result TEXT NOT NULL,
+    UNIQUE (job, parent)
+);
+CREATE TABLE app_dependant (parent TEXT NOT NULL, job TEXT NOT NULL);
+CREATE INDEX app_dependant_by_parent ON app_dependant (parent);
+
+CREATE TABLE app_flow (
+    id TEXT NOT NULL UNIQUE,
+    listed_at INTEGER, -- null for a run
+    retires_at INTEGER,
+    body TEXT NOT NULL,
+    result TEXT
+);
+CREATE INDEX app_flow_by_age ON app_flow (listed_at, id) WHERE listed_at IS NOT NULL;
+CREATE INDEX app_flow_by_expiry ON app_flow (retires_at, id) WHERE retires_at IS NOT NULL;
+CREATE TABLE app_member ( -- unfinished or dead
+    flow TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (flow, id)
+) WITHOUT ROWID;
+CREATE TABLE app_plan ( -- "ID held", "ID complete", "ID success" or "ID dead"
+    name TEXT NOT NULL UNIQUE, body TEXT NOT NULL
+);
+CREATE TABLE app_stage (
+    name TEXT NOT NULL, page INTEGER NOT NULL, body TEXT NOT NULL, UNIQUE (name, page)
+);
+CREATE TABLE app_todo (serial INTEGER PRIMARY KEY, body TEXT NOT NULL);
+CREATE TABLE app_timer (
+    kind TEXT NOT NULL, name TEXT NOT NULL, at INTEGER NOT NULL, PRIMARY KEY (kind, name)
+) WITHOUT ROWID;
+CREATE INDEX app_timer_in_order ON app_timer (at);
+
+CREATE TABLE app_holder (
+    id TEXT NOT NULL UNIQUE,
+    lease INTEGER NOT NULL,
+    joined_at INTEGER NOT NULL,
+    expires_at INTEGER NOT NULL,
+    active_at INTEGER NOT NULL DEFAULT 0,
+    evicted INTEGER NOT NULL DEFAULT 0,
+    excused INTEGER NOT NULL DEFAULT 0, -- it has had a lease for a silence since it last renewed
+    floor INTEGER NOT NULL DEFAULT 0, -- the lowest claim that may take
+    info TEXT NOT NULL DEFAULT ''
+);
+
+CREATE TABLE app_schedule (
+    name TEXT NOT NULL UNIQUE,
+    due INTEGER, -- null while paused
+    body TEXT NOT NULL
+);
+CREATE INDEX app_schedule_by_due ON app_schedule (due, name) WHERE due IS NOT NULL;
+CREATE TABLE app_history (
+    schedule TEXT NOT NULL, tick INTEGER NOT NULL, id TEXT NOT NULL,
+    PRIMARY KEY (schedule, tick, id)
+) WITHOUT ROWID;
+CREATE TABLE app_unfinished_run (
+    schedule TEXT NOT NULL, id TEXT NOT NULL, PRIMARY KEY (schedule, id)
+) WITHOUT ROWID;
+CREATE TABLE app_manifest (
+    name TEXT PRIMARY KEY, first INTEGER NOT NULL, last INTEGER NOT NULL
+) WITHOUT ROWID;
+
+CREATE TABLE app_sample (at INTEGER PRIMARY KEY, body TEXT NOT NULL)
+"""
+
+TABLE_NAMES: list[str] = re.findall(r"CREATE TABLE (\w+)", TABLES)

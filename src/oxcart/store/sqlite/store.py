@@ -1,0 +1,141 @@
+"""The contract's `Store`, on SQLite."""
+
+import asyncio
+import hashlib
+import sqlite3
+import time
+from pathlib import Path
+from typing import Any, cast
+
+from oxcart.errors import StoreError, StoreFull
+from oxcart.store.contract import Clock, Exchange, Exchanged, Reply, Request
+from oxcart.store.reads import Diagnose, Finding, Now
+from oxcart.store.sqlite.database import Database
+from oxcart.store.sqlite.diagnose import diagnose
+from oxcart.store.sqlite.doorbell import Doorbell
+from oxcart.store.sqlite.operations import GROWING, OPERATIONS, READS
+from oxcart.store.sqlite.transaction import Transaction
+from oxcart.store.sqlite.transactor import Transactor
+
+POLL = 1.0
+"""Seconds between a waiting claim's looks, in case a ring goes unheard."""
+
+
+def _system_clock() -> int:
+    return time.time_ns() // 1_000_000
+
+
+class SqliteStore:
+    """An app's jobs in the file at `path`, or with None in this object's memory."""
+
+    def __init__(self, path: Path | None, app: str, *, clock: Clock | None = None) -> None:
+        self._location = f"sqlite:///{path.absolute()}" if path else "memory://"
+        # SQLite keeps its log beside the real file, and every process must ring the same bell.
+        path = path.resolve() if path else None
+        self._database = Database(path, app)
+        self._clock = clock or _system_clock
+        name = hashlib.sha256(app.encode()).hexdigest()[:8]
+        self._doorbell = Doorbell(Path(f"{path}-wake-{name}") if path else None)
+        self._writer = Transactor(self._database, self._write)
+        # With a connection of their own, reads do not wait for the write lock.
+        self._reader = Transactor(self._database, self._read) if path else self._writer
+
+    @property
+    def location(self) -> str:
+        return self._location
+
+    def send(self, request: Request[Reply]) -> Reply:
+        if isinstance(request, Diagnose):
+            return cast(Reply, self._diagnose())
+        deadline = _end_of_wait(request)
+        if not deadline:
+            return cast(Reply, self._transactor_for(request).send(request))
+        with self._doorbell.listen() as listener:
+            while True:
+                reply = self._writer.send(request)
+                pause = _pause_after(reply, deadline)
+                if pause <= 0:
+                    return cast(Reply, reply)
+                if listener.sleep(pause):
+                    deadline = 0
+
+    async def asend(self, request: Request[Reply]) -> Reply:
+        if isinstance(request, Diagnose):
+            return cast(Reply, await asyncio.to_thread(self._diagnose))
+        deadline = _end_of_wait(request)
+        if not deadline:
+            return cast(Reply, await self._transactor_for(request).submit(request))
+        with self._doorbell.listen() as listener:
+            while True:
+                reply = await self._writer.submit(request)
+                pause = _pause_after(reply, deadline)
+                if pause <= 0:
+                    return cast(Reply, reply)
+                if await listener.asleep(pause):
+                    deadline = 0
+
+    def close(self) -> None:
+        self._reader.close()
+        self._writer.close()
+        self._doorbell.close()
+
+    def _transactor_for(self, request: Request[Any]) -> Transactor:
+        return self._reader if type(request) in READS else self._writer
+
+    def _read(self, connection: sqlite3.Connection, requests: list[Request[Any]]) -> list[Any]:
+        return self._transact(connection, "BEGIN", requests)
+
+    def _write(self, connection: sqlite3.Connection, requests: list[Request[Any]]) -> list[Any]:
+        if any(type(request) in GROWING for request in requests):
+            self._database.require_room(connection)
+        try:
+            replies = self._transact(connection, "BEGIN IMMEDIATE", requests)
+        except sqlite3.OperationalError as error:
+            if not isinstance(self._database.explain(error), StoreFull):
+                raise
+            # The log can no longer grow, but it may fit in the space that it already has.
+            self._database.restart_log(connection)
+            replies = self._transact(connection, "BEGIN IMMEDIATE", requests)
+        self._database.trim_log(connection)
+        return replies
+
+    def _transact(
+        self, connection: sqlite3.Connection, begin: str, requests: list[Request[Any]]
+    ) -> list[Any]:
+        replies, should_wake = [], False
+        try:
+            connection.execute(begin)
+            for request in requests:
+                tx = Transaction(connection, self._database.prefix, self._clock())
+                replies.append(OPERATIONS[type(request)](tx, request))
+                tx.finish()
+                should_wake |= tx.should_wake
+            connection.execute("COMMIT")
+        finally:
+            if connection.in_transaction:
+                connection.execute("ROLLBACK")
+        if should_wake:
+            self._doorbell.ring()
+        return replies
+
+    def _diagnose(self) -> list[Finding]:
+        try:
+            self.send(Now())
+        except StoreError as error:
+            problem, _, remedy = str(error).partition("; ")
+            return [Finding("error", "file", problem, remedy)]
+        return diagnose(self._database)
+
+
+def _end_of_wait(request: Request[Any]) -> float:
+    if isinstance(request, Exchange) and request.take and request.take.wait:
+        return time.monotonic() + request.take.wait / 1000
+    return 0
+
+
+def _pause_after(reply: Exchanged, deadline: float) -> float:
+    """How long a waiting claim sleeps before it looks again. It returns instead if that is 0."""
+    if reply.claims or reply.evicted or reply.backlog:
+        return 0
+    until_due = (reply.next_due - reply.now) / 1000 if reply.next_due else POLL
+    return min(deadline - time.monotonic(), until_due, POLL)

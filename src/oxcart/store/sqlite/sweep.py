@@ -1,0 +1,107 @@
+"""A page of upkeep."""
+
+from oxcart.record import EndState, Sample
+from oxcart.store.contract import MAX_SAMPLES, PAGE, SAMPLE_EVERY, Sweep, Swept
+from oxcart.store.sqlite.conclude import conclude, remove_retired_flows
+from oxcart.store.sqlite.ending import delete_job, end_cancelled, remove_oldest
+from oxcart.store.sqlite.flows import load_flow
+from oxcart.store.sqlite.holders import evict, note_pulse
+from oxcart.store.sqlite.jobs import load_job
+from oxcart.store.sqlite.keys import key_entry
+from oxcart.store.sqlite.plans import open_held_flow
+from oxcart.store.sqlite.rows import Queue, encode
+from oxcart.store.sqlite.timers import TimerKind, bring_timer_forward, clear_timer
+from oxcart.store.sqlite.transaction import Transaction
+
+_KEPT_STATES: tuple[EndState, ...] = ("done", "cancelled")
+_SPARE_PAGES = 2048
+"""Free pages that the file keeps, so that a steady load does not shrink and grow it."""
+
+
+def _expire_job(tx: Transaction, id: str) -> None:
+    job = load_job(tx, id)
+    if job and job.state == "dead":
+        delete_job(tx, job)
+    elif job and job.state != "running":
+        end_cancelled(tx, job, "expired")
+
+
+def _trim(tx: Transaction, queue: str, budget: int) -> int:
+    query = """SELECT place FROM app_job WHERE queue = ? AND state = ? AND state != 'ready'
+        ORDER BY place LIMIT 1"""
+    used = 0
+    for state in _KEPT_STATES:
+        used += remove_oldest(tx, queue, state, tx.now, budget - used)
+        if next_expiry := tx.value(query, queue, state):
+            bring_timer_forward(tx, "trim", queue, next_expiry)
+    return used
+
+
+def _fire(tx: Transaction, kind: TimerKind, name: str, budget: int) -> int:
+    """Returns how much of the page it used, if that is more than one item's worth."""
+    match kind:
+        case "job":
+            _expire_job(tx, name)
+        case "key":
+            key_entry(tx, name)
+        case "flow":
+            open_held_flow(tx, load_flow(tx, name))
+            return PAGE // 10
+        case "stage":
+            tx.run("DELETE FROM app_stage WHERE name = ?", name)
+        case "starts":
+            tx.run("DELETE FROM app_start WHERE name = ?", name)
+        case "trim":
+            return _trim(tx, name, budget)
+    return 0
+
+
+def _fire_timers(tx: Transaction) -> bool:
+    """Returns whether more are due."""
+    query = "SELECT kind, name FROM app_timer WHERE at <= ? ORDER BY at, kind, name LIMIT 1"
+    budget = PAGE
+    while budget > 0:
+        due = tx.rows(query, tx.now)
+        if not due:
+            return False
+        kind, name = due[0]
+        clear_timer(tx, kind, name)
+        budget -= max(4, _fire(tx, kind, name, budget))
+    return True
+
+
+def _take_sample(tx: Transaction) -> None:
+    if tx.now < tx.root.sampled + SAMPLE_EVERY:
+        return
+    tx.root.sampled = tx.now
+    tx.write_queues()
+    queues = tx.load_all(Queue, "SELECT body FROM app_queue")
+    sums = [sum(q.totals.get(name, 0) for q in queues) for name in Sample.__struct_fields__[1:]]
+    tx.run("INSERT OR REPLACE INTO app_sample VALUES (?, ?)", tx.now, encode(Sample(tx.now, *sums)))
+    tx.run(
+        """DELETE FROM app_sample
+        WHERE at <= (SELECT at FROM app_sample ORDER BY at DESC LIMIT 1 OFFSET ?)""",
+        MAX_SAMPLES,
+    )
+
+
+def _shrink_file(tx: Transaction) -> None:
+    # Python runs this pragma for one step, which frees one page.
+    for _ in range(min(tx.value("PRAGMA freelist_count") - _SPARE_PAGES, PAGE)):
+        tx.run("PRAGMA incremental_vacuum(1)")
+
+
+def sweep(tx: Transaction, request: Sweep) -> Swept:
+    note_pulse(tx)
+    tx.run("UPDATE app_holder SET active_at = ? WHERE id = ?", tx.now, request.active)
+    query = "SELECT id FROM app_holder WHERE expires_at <= ? ORDER BY expires_at, id LIMIT 100"
+    expired = tx.ids(query, tx.now)
+    for holder in expired:
+        evict(tx, holder)
+    more_flows = remove_retired_flows(tx, tx.now, PAGE // 4) == PAGE // 4
+    more_timers = _fire_timers(tx)
+    more_to_do = conclude(tx, always_advance=True)
+    _take_sample(tx)
+    _shrink_file(tx)
+    next_tick = tx.value("SELECT min(due) FROM app_schedule WHERE due IS NOT NULL") or 0
+    return Swept(tx.now, expired, more_flows or more_timers or more_to_do, next_tick)

@@ -1,0 +1,109 @@
+"""The requests that declare schedules and fire them."""
+
+from msgspec.structs import replace
+
+from oxcart.store.contract import (
+    MAX_RUNS,
+    Advance,
+    Advertise,
+    NewRun,
+    PauseSchedule,
+    Ruling,
+    SaveSchedules,
+    Tick,
+)
+from oxcart.store.sqlite.conclude import conclude
+from oxcart.store.sqlite.flows import mark_run_finished, mark_run_unfinished, new_flow
+from oxcart.store.sqlite.plans import open_flow
+from oxcart.store.sqlite.schedules import load_schedule, save_schedule, trim_history
+from oxcart.store.sqlite.transaction import Transaction
+
+_FORGET_MANIFEST_AFTER = 30 * 86_400_000
+
+
+def advertise(tx: Transaction, request: Advertise) -> Ruling:
+    name = request.manifest
+    first = tx.value("SELECT first FROM app_manifest WHERE name = ?", name)
+    if request.force or first is None:
+        first = tx.next_numbers()
+    tx.run("INSERT OR REPLACE INTO app_manifest VALUES (?, ?, ?)", name, first, tx.now)
+    query = "SELECT 1 FROM app_manifest WHERE first > ? AND last > ? LIMIT 1"
+    rules = not tx.value(query, first, tx.now - request.grace)
+    tx.run("DELETE FROM app_manifest WHERE last < ?", tx.now - _FORGET_MANIFEST_AFTER)
+    if rules and tx.root.ruler != name:
+        tx.root.ruler, tx.root.applied = name, ""
+    return Ruling(tx.now, rules, tx.root.applied == name)
+
+
+def save_schedules(tx: Transaction, request: SaveSchedules) -> bool:
+    if request.manifest and tx.root.ruler != request.manifest:
+        return False
+    for schedule in request.save:
+        if old := load_schedule(tx, schedule.name):
+            cursor = old.next if old.definition == schedule.definition else schedule.next
+            schedule = replace(
+                old, definition=schedule.definition, declared=schedule.declared, next=cursor
+            )
+        save_schedule(tx, schedule)
+    for name in request.delete:
+        tx.run("DELETE FROM app_schedule WHERE name = ?", name)
+        trim_history(tx, name, 0)
+    if request.complete and request.manifest:
+        tx.root.applied = request.manifest
+    conclude(tx)
+    return True
+
+
+def pause_schedule(tx: Transaction, request: PauseSchedule) -> bool:
+    schedule = load_schedule(tx, request.name)
+    if not schedule:
+        return False
+    if schedule.paused and not request.paused:
+        schedule.next = max(schedule.next, request.next)
+    schedule.paused = request.paused
+    save_schedule(tx, schedule)
+    return True
+
+
+def _start_run(tx: Transaction, advance: Advance, new_run: NewRun) -> None:
+    if not new_run.plan.flow:
+        raise ValueError(f"a run of {advance.name!r} has a plan without a flow")
+    run = new_flow(tx, new_run.plan.flow, "running")
+    run.tick, run.pinned = new_run.tick, True
+    tx.run("INSERT INTO app_history VALUES (?, ?, ?)", advance.name, run.tick, run.id)
+    overlaps = "SELECT 1 FROM app_unfinished_run WHERE schedule = ? LIMIT 1"
+    if new_run.missed:
+        run.state, run.total, run.finished_at = "missed", new_run.missed, tx.now
+    elif advance.skip_overlap and tx.value(overlaps, advance.name):
+        run.state, run.finished_at = "skipped", tx.now
+    else:
+        mark_run_unfinished(tx, run)
+        open_flow(tx, run, new_run.plan, {})
+        # Its job was kept out by a key, and a run that did nothing has not succeeded.
+        if not run.total:
+            run.state, run.finished_at = "skipped", tx.now
+            mark_run_finished(tx, run)
+
+
+def _advance(tx: Transaction, advance: Advance) -> bool:
+    schedule, by_hand = load_schedule(tx, advance.name), advance.cursor == 0
+    if not schedule:
+        return False
+    if not by_hand:
+        unchanged = schedule.next == advance.cursor and schedule.definition == advance.definition
+        if schedule.paused or not unchanged:
+            return False
+        schedule.next = advance.next
+    for new_run in advance.runs:
+        _start_run(tx, advance, new_run)
+        if not by_hand:
+            schedule.last_tick = new_run.tick
+    save_schedule(tx, schedule)
+    trim_history(tx, advance.name, MAX_RUNS)
+    return True
+
+
+def tick(tx: Transaction, request: Tick) -> list[bool]:
+    advanced = [_advance(tx, advance) for advance in request.advances]
+    conclude(tx)
+    return advanced

@@ -1,0 +1,30 @@
+"""Times at which a sweep has something to do. A thing has one timer of a kind at most."""
+
+from typing import Literal
+
+from oxcart.store.sqlite.transaction import Transaction
+
+TimerKind = Literal["job", "key", "flow", "stage", "starts", "trim"]
+
+
+def set_timer(tx: Transaction, kind: TimerKind, name: str, time: int) -> None:
+    tx.run("INSERT OR REPLACE INTO app_timer VALUES (?, ?, ?)", kind, name, time)
+
+
+def set_job_timers(tx: Transaction, ids: list[str], time: int) -> None:
+    tx.run_for(
+        "INSERT OR REPLACE INTO app_timer SELECT 'job', column1, ?1 FROM {rows}", [time], ids
+    )
+
+
+def bring_timer_forward(tx: Transaction, kind: TimerKind, name: str, time: int) -> None:
+    tx.run(
+        "INSERT INTO app_timer VALUES (?1, ?2, ?3) ON CONFLICT DO UPDATE SET at = ?3 WHERE ?3 < at",
+        kind,
+        name,
+        time,
+    )
+
+
+def clear_timer(tx: Transaction, kind: TimerKind, name: str) -> None:
+    tx.run("DELETE FROM app_timer WHERE kind = ? AND name = ?", kind, name)

@@ -1,0 +1,122 @@
+"""One request's view of the database."""
+
+import sqlite3
+from collections import deque
+from collections.abc import Sequence
+from functools import cache, cached_property
+from typing import Any, TypeVar
+
+from oxcart.store.sqlite.rows import Flow, Queue, Root, decode, encode
+
+T = TypeVar("T")
+
+_MOST_ROWS = 256
+
+
+@cache
+def _statement(sql: str, prefix: str) -> str:
+    return sql.replace("app_", prefix)
+
+
+@cache
+def _statement_for_rows(sql: str, prefix: str, width: int, rows: int) -> str:
+    row = "(" + ",".join("?" * width) + ")"
+    return _statement(sql, prefix).replace("{rows}", "(VALUES " + ",".join([row] * rows) + ")")
+
+
+class Transaction:
+    """The root, queues and flows are read once, changed in memory, and written at the end.
+
+    Bulk work takes few statements and returns few rows. Each step gives up the GIL, and getting
+    it back from a busy thread takes milliseconds.
+    """
+
+    def __init__(self, connection: sqlite3.Connection, prefix: str, now: int) -> None:
+        self.connection = connection
+        self.now = now
+        self.should_wake = False
+        """A claim that is waiting should look again."""
+        self.todo_grew = False
+        self.flows: dict[str, Flow | None] = {}
+        self.changed_flows: deque[Flow] = deque()
+        self.changed_runs: deque[Flow] = deque()
+        self.changed_ids: set[str] = set()
+        self._prefix = prefix
+        self._queues: dict[str, Queue] = {}
+        self._stored_queues: dict[str, str] = {}
+        self._stored_root = ""
+
+    def run(self, sql: str, *values: object) -> sqlite3.Cursor:
+        return self.connection.execute(_statement(sql, self._prefix), values)
+
+    def rows(self, sql: str, *values: object) -> list[Any]:
+        return self.connection.execute(_statement(sql, self._prefix), values).fetchall()
+
+    def value(self, sql: str, *values: object) -> Any:
+        """The first column of the only row, or None."""
+        rows = self.connection.execute(_statement(sql, self._prefix), values).fetchall()
+        return rows[0][0] if rows else None
+
+    def load(self, kind: type[T], sql: str, *values: object) -> T | None:
+        body = self.value(sql, *values)
+        return None if body is None else decode(body, kind)
+
+    def load_all(self, kind: type[T], sql: str, *values: object) -> list[T]:
+        return [decode(body, kind) for (body,) in self.rows(sql, *values)]
+
+    def ids(self, sql: str, *values: object) -> list[str]:
+        """The `id` column of a query that has a LIMIT."""
+        return decode(self.value(f"SELECT json_group_array(id) FROM ({sql})", *values), list[str])
+
+    def run_for(self, sql: str, values: Sequence[object], *columns: Sequence[object]) -> int:
+        """Run a statement on "{rows}", a table of `columns`. Returns how many rows it changed.
+
+        `values` are ?1, ?2 and so on, and the last of them must appear before "{rows}".
+        """
+        width, left, first, changed = len(columns), len(columns[0]), 0, 0
+        while left:
+            # Powers of two, so that there are few statements to prepare.
+            size = min(1 << left.bit_length() - 1, _MOST_ROWS)
+            parameters = [*values, *[None] * (size * width)]
+            for offset, column in enumerate(columns, len(values)):
+                parameters[offset::width] = column[first : first + size]
+            statement = _statement_for_rows(sql, self._prefix, width, size)
+            changed += self.connection.execute(statement, parameters).rowcount
+            first, left = first + size, left - size
+        return changed
+
+    @cached_property
+    def root(self) -> Root:
+        self._stored_root = self.value("SELECT body FROM app_root") or "{}"
+        return decode(self._stored_root, Root)
+
+    def next_numbers(self, count: int = 1) -> int:
+        """The first of `count` numbers that nothing has had before."""
+        self.root.sequence += count
+        return self.root.sequence - count + 1
+
+    def queue(self, name: str) -> Queue:
+        queue = self._queues.get(name)
+        if queue is None:
+            body = self.value("SELECT body FROM app_queue WHERE name = ?", name)
+            self._stored_queues[name] = body
+            queue = self._queues[name] = decode(body, Queue) if body else Queue(name)
+        return queue
+
+    def write_queues(self) -> None:
+        for name, queue in self._queues.items():
+            body = encode(queue)
+            if body != self._stored_queues[name]:
+                self._stored_queues[name] = body
+                self.run(
+                    """INSERT INTO app_queue VALUES (?1, ?2, ?3)
+                    ON CONFLICT DO UPDATE SET visit_at = ?2, body = ?3""",
+                    name,
+                    queue.visit_at,
+                    body,
+                )
+
+    def finish(self) -> None:
+        self.write_queues()
+        if self._stored_root and (body := encode(self.root)) != self._stored_root:
+            self.run("INSERT OR REPLACE INTO app_root VALUES (1, ?)", body)

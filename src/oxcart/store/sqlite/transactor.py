@@ -1,0 +1,225 @@
+"""Runs requests on one connection. Those that wait together share a transaction and its sync."""
+
+import asyncio
+import os
+import random
+import sqlite3
+import threading
+import time
+import weakref
+from collections import deque
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+from typing import Any
+
+from oxcart.errors import StoreError, StoreUnavailable
+from oxcart.store.contract import Request
+from oxcart.store.sqlite.database import Database, is_busy
+
+DEADLINE = 10.0
+"""Seconds that a request may wait for its turn and for the file's write lock."""
+_MOST_SHARED = 64
+_THREAD_IDLE = 30.0
+
+Apply = Callable[[sqlite3.Connection, list[Request[Any]]], list[Any]]
+"""Applies requests in one transaction and gives their replies."""
+
+
+class _Call:
+    __slots__ = ("deadline", "error", "future", "reply", "request", "settled")
+
+    def __init__(self, request: Request[Any], future: "asyncio.Future[Any] | None" = None) -> None:
+        self.request = request
+        self.future = future
+        self.deadline = time.monotonic() + DEADLINE
+        self.settled = False
+        self.reply: Any = None
+        self.error: Exception | None = None
+
+
+class Transactor:
+    """A blocking caller runs the transaction itself. Async callers share a thread."""
+
+    def __init__(self, database: Database, apply: Apply) -> None:
+        self._database = database
+        self._apply = apply
+        self._connection: sqlite3.Connection | None = None
+        self._reset()
+        with _registry_lock:
+            _transactors.add(self)
+
+    def _reset(self) -> None:
+        self._waiting: deque[_Call] = deque()
+        self._connection_lock = threading.Lock()
+        self._thread_lock = threading.Lock()
+        self._thread: threading.Thread | None = None
+        self._signals: SimpleQueue[bool] = SimpleQueue()
+
+    def send(self, request: Request[Any]) -> Any:
+        call = _Call(request)
+        self._waiting.append(call)
+        try:
+            while not call.settled:
+                if not self._connection_lock.acquire(timeout=DEADLINE + 1):
+                    raise self._stalled()
+                try:
+                    if not call.settled:
+                        self._serve()
+                finally:
+                    self._connection_lock.release()
+        finally:
+            call.settled = True
+        if call.error:
+            raise call.error
+        return call.reply
+
+    def submit(self, request: Request[Any]) -> "asyncio.Future[Any]":
+        future = asyncio.get_running_loop().create_future()
+        self._waiting.append(_Call(request, future))
+        with self._thread_lock:
+            self._signals.put(True)
+            if not self._thread:
+                thread = threading.Thread(
+                    target=self._work, args=(self._signals,), name="oxcart-sqlite", daemon=True
+                )
+                thread.start()
+                self._thread = thread
+        return future
+
+    def close(self) -> None:
+        with self._thread_lock:
+            thread, self._thread = self._thread, None
+            self._signals.put(False)
+            self._signals = SimpleQueue()
+        if thread and thread is not threading.current_thread():
+            thread.join(DEADLINE + 1)
+        with self._connection_lock:
+            self._disconnect()
+
+    def _work(self, signals: SimpleQueue[bool]) -> None:
+        while self._is_needed(signals):
+            while self._waiting:
+                with self._connection_lock:
+                    self._serve()
+
+    def _is_needed(self, signals: SimpleQueue[bool]) -> bool:
+        try:
+            return signals.get(timeout=_THREAD_IDLE)
+        except Empty:
+            with self._thread_lock:
+                if signals.empty():
+                    self._thread = None
+                return not signals.empty()
+
+    def _serve(self) -> None:
+        calls: list[_Call] = []
+        try:
+            while self._waiting and len(calls) < _MOST_SHARED:
+                calls.append(self._waiting.popleft())
+            self._settle(calls)
+        finally:
+            for call in calls:
+                if not call.settled:
+                    call.error = StoreUnavailable("the thread that ran the request was interrupted")
+                    call.settled = True
+            _resolve_futures(calls)
+
+    def _settle(self, calls: list[_Call]) -> None:
+        # SQLite's own busy handler sleeps up to 100 ms a time, which starves one of many writers.
+        pause = 0.0002
+        while calls := [call for call in calls if not _is_over(call)]:
+            try:
+                self._commit(calls)
+            except Exception as error:
+                if is_busy(error):
+                    self._give_up_on_overdue(calls)
+                    time.sleep(_jitter.uniform(pause / 2, pause))
+                    pause = min(pause * 1.5, 0.004)
+                elif len(calls) > 1:
+                    for call in calls:
+                        self._settle([call])
+                else:
+                    calls[0].error = self._database.explain(error)
+                    calls[0].settled = True
+
+    def _commit(self, calls: list[_Call]) -> None:
+        if not self._connection:
+            self._connection = self._database.connect()
+        replies = self._apply(self._connection, [call.request for call in calls])
+        for call, reply in zip(calls, replies, strict=True):
+            call.reply = reply
+            call.settled = True
+
+    def _give_up_on_overdue(self, calls: list[_Call]) -> None:
+        for call in calls:
+            if time.monotonic() >= call.deadline:
+                call.error = self._stalled()
+                call.settled = True
+
+    def _stalled(self) -> StoreError:
+        return StoreUnavailable(
+            f"{self._database} has been locked for {DEADLINE:g} s; look for a frozen process or "
+            "an open transaction on it"
+        )
+
+    def _disconnect(self) -> None:
+        # A database in memory lasts only as long as its connection.
+        if self._connection and self._database.path:
+            self._connection.close()
+            self._connection = None
+
+
+def _is_over(call: _Call) -> bool:
+    return call.settled or (call.future is not None and call.future.cancelled())
+
+
+def _resolve_futures(calls: list[_Call]) -> None:
+    by_loop: dict[asyncio.AbstractEventLoop, list[_Call]] = {}
+    for call in calls:
+        if call.future:
+            by_loop.setdefault(call.future.get_loop(), []).append(call)
+    for loop, own in by_loop.items():
+        with suppress(RuntimeError):  # The loop has closed.
+            loop.call_soon_threadsafe(_resolve_in_loop, own)
+
+
+def _resolve_in_loop(calls: list[_Call]) -> None:
+    for call in calls:
+        if call.future and not call.future.done():
+            if call.error:
+                call.future.set_exception(call.error)
+            else:
+                call.future.set_result(call.reply)
+
+
+_jitter = random.SystemRandom()
+_transactors: weakref.WeakSet[Transactor] = weakref.WeakSet()
+_registry_lock = threading.Lock()
+_paused: list[Transactor] = []
+
+
+def _before_fork() -> None:
+    """A connection that is open across a fork loses commits, even if the child never uses it."""
+    _registry_lock.acquire()
+    for transactor in list(_transactors):
+        transactor._connection_lock.acquire()
+        _paused.append(transactor)
+        transactor._disconnect()
+
+
+def _after_fork_in_parent() -> None:
+    while _paused:
+        _paused.pop()._connection_lock.release()
+    _registry_lock.release()
+
+
+def _after_fork_in_child() -> None:
+    while _paused:
+        _paused.pop()._reset()
+    _registry_lock.release()
+
+
+os.register_at_fork(
+    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
+)
