@@ -1,0 +1,186 @@
+"""The facade that users hold. Nothing below it imports it."""
+
+import inspect
+import re
+from collections.abc import AsyncIterable, Callable, Coroutine, Iterable, Iterator
+from contextlib import contextmanager
+from functools import cached_property
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
+
+from oxcart import bulk
+from oxcart.bulk import Enqueued
+from oxcart.client import Client
+from oxcart.context import CurrentJob
+from oxcart.errors import ConfigError
+from oxcart.flows import Topic
+from oxcart.handle import AnyHandle, Flow, Home, Job
+from oxcart.limits import QueueOptions, changed_limits
+from oxcart.loading import load_attribute
+from oxcart.options import TaskOptions, checked_name
+from oxcart.record import Limits
+from oxcart.registry import Registry
+from oxcart.schedule import Schedule, Timing, define_schedule
+from oxcart.store.contract import Durability
+from oxcart.task import Call, Enqueueable, Task, define, register_on_dead
+from oxcart.units import Duration
+
+if TYPE_CHECKING:
+    from oxcart.admin import Admin
+    from oxcart.worker.in_process import InProcessWorker
+
+P = ParamSpec("P")
+R = TypeVar("R")
+H = TypeVar("H", bound=AnyHandle)
+F = TypeVar("F", bound=Callable[..., Any])
+M = TypeVar("M", bound=Callable[[CurrentJob], Iterator[None]])
+
+
+class TaskDecorator(Protocol):
+    @overload
+    def __call__(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Task[P, R, Coroutine[Any, Any, R]]: ...
+    @overload
+    def __call__(self, function: Callable[P, R], /) -> Task[P, R, R]: ...
+
+
+class App:
+    """A set of tasks and the store that keeps their jobs. Its name is its namespace there.
+
+    The store is `url`, else OXCART_URL, else REDIS_URL, else a SQLite file in the user's data
+    directory. `include` names the modules that a worker must import to know every task.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        *,
+        url: str | None = None,
+        include: Iterable[str] = (),
+        durability: Durability | None = None,
+    ) -> None:
+        if not isinstance(name, str) or not re.fullmatch(r"\w[\w.-]{0,99}", name, re.ASCII):
+            raise ConfigError(f"{name!r} is not an app's name; use letters, digits and any of _.-")
+        if not isinstance(durability, Durability | None):
+            raise ConfigError(f"durability={durability!r} must be Durability(replicas=, aof=)")
+        self.name = name
+        modules = [include] if isinstance(include, str) else include
+        self.home = Home(Registry(modules), Client(name, url, durability))
+
+    def __repr__(self) -> str:
+        return f"<App {self.name}>"
+
+    @overload
+    def task(
+        self, function: Callable[P, Coroutine[Any, Any, R]], /
+    ) -> Task[P, R, Coroutine[Any, Any, R]]: ...
+    @overload
+    def task(self, function: Callable[P, R], /) -> Task[P, R, R]: ...
+    @overload
+    def task(
+        self, /, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> TaskDecorator: ...
+    def task(
+        self, function: Any = None, /, *, name: str | None = None, **options: Unpack[TaskOptions]
+    ) -> Any:
+        """Make a task of an async or plain function."""
+        if function is None:
+            return lambda function: define(self.home, function, name, options)
+        return define(self.home, function, name, options)
+
+    def declare(self, name: str, **options: Unpack[TaskOptions]) -> TaskDecorator:
+        """Decorate a stub with the signature of a task whose code is elsewhere, to enqueue it."""
+
+        def decorate(stub: Any) -> Any:
+            return define(self.home, stub, name, options, runnable=False)
+
+        return decorate
+
+    def find_task(self, name: str) -> Task[..., Any, Any]:
+        return Task(self.home, self.home.registry.find(name))
+
+    def queue(self, name: str, **options: Unpack[QueueOptions]) -> None:
+        """Set limits that hold across all workers. A queue without any needs no declaring."""
+        queues = self.home.registry.queues
+        queues[name] = changed_limits(queues.get(checked_name(name, "name"), Limits()), **options)
+
+    def schedule(self, name: str, call: Call[Any], **timing: Unpack[Timing]) -> Schedule:
+        """Have workers enqueue the call at each tick of `cron=` or `every=`."""
+        definition, schedules = define_schedule(call, **timing), self.home.registry.schedules
+        if schedules.setdefault(checked_name(name, "name"), definition) != definition:
+            raise ConfigError(f"the schedule {name!r} is declared twice, differently; rename one")
+        return Schedule(self.home, name)
+
+    def topic(self, name: str, message_type: type[R]) -> Topic[R]:
+        return Topic(self.home, name, message_type)
+
+    def middleware(self, generator: M) -> M:
+        """Wrap each run in a generator that takes the job and yields once.
+
+        It runs in the handler's own task or thread, and the handler's exception is raised at its
+        `yield`. The first to be registered is the outermost.
+        """
+        if not inspect.isgeneratorfunction(inspect.unwrap(generator)):
+            raise ConfigError(
+                f"the middleware {generator.__name__} must be a plain generator, which serves "
+                "async and plain handlers alike: `def middleware(job): ...; yield; ...`"
+            )
+        is_bare = inspect.isgeneratorfunction(generator)
+        wrap: Any = contextmanager(generator) if is_bare else generator
+        self.home.registry.middleware.append(wrap)
+        return generator
+
+    @overload
+    def on_dead(self, handler: F, /) -> F: ...
+    @overload
+    def on_dead(self, /, **options: Unpack[TaskOptions]) -> Callable[[F], F]: ...
+    def on_dead(self, handler: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Run `handler(job: JobInfo)` as a job whenever any job goes dead."""
+        return register_on_dead(self.home, self.home.registry.dead_handlers, handler, options)
+
+    def enqueue_many(self, calls: Iterable[Enqueueable[H]]) -> Enqueued[H]:
+        """Enqueue calls or flows a page at a time. PartialEnqueue says how far it got."""
+        return bulk.enqueue_many(self.home, calls)
+
+    async def aenqueue_many(
+        self, calls: Iterable[Enqueueable[H]] | AsyncIterable[Enqueueable[H]]
+    ) -> Enqueued[H]:
+        return await bulk.aenqueue_many(self.home, calls)
+
+    def job(self, id: str) -> Job[Any]:
+        return Job(self.home, id)
+
+    def flow(self, id: str) -> Flow[Any]:
+        return Flow(self.home, id)
+
+    @cached_property
+    def admin(self) -> "Admin":
+        from oxcart.admin import Admin
+
+        return Admin(self.home)
+
+    def worker(
+        self,
+        *,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 20,
+        grace: Duration = 25,
+        lease: Duration = 30,
+    ) -> "InProcessWorker":
+        """A worker inside this process, for `async with`."""
+        from oxcart.worker.in_process import InProcessWorker
+        from oxcart.worker.settings import Settings
+
+        settings = Settings.of(queues=queues, concurrency=concurrency, grace=grace, lease=lease)
+        return InProcessWorker(self.home, settings)
+
+    def close(self) -> None:
+        """Close the connections to the store. They open again if they are needed."""
+        self.home.client.close()
+
+
+def load_app(spec: str) -> App:
+    """The app at `module:attribute` or in a file, with the modules that it includes imported."""
+    app = load_attribute(spec, App)
+    app.home.registry.load()
+    return app

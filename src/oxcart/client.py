@@ -1,0 +1,204 @@
+"""An app's way to its store: opens it at first use, and carries operations blocking or async."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Generator, Iterator
+from contextlib import suppress
+from itertools import islice
+from typing import Any, NamedTuple, TypeVar
+
+from oxcart.errors import JobNotFound, StoreError
+from oxcart.group_commit import GroupCommit
+from oxcart.ids import new_id
+from oxcart.plans import Draft, Page
+from oxcart.record import Ending, Plan
+from oxcart.store.choice import choose_url
+from oxcart.store.contract import PAGE, Add, Added, Durability, Request, Stage, Store, Sweep
+from oxcart.store.reads import GetEndings
+from oxcart.store.urls import open_store
+
+log = logging.getLogger("oxcart")
+
+T = TypeVar("T")
+Operation = Generator[Request[Any], Any, T]
+"""Written once: it yields requests and is sent their replies, by `run` or by `arun`."""
+
+
+class Receipt(NamedTuple):
+    """What a store made of some plans."""
+
+    existing: dict[str, str]
+    """From an id that a key kept out to the id that has the key."""
+    missing: list[tuple[Plan, str]]
+
+    def check(self, plan: Plan | None = None) -> None:
+        """Raise if that plan, or any, was not stored."""
+        for refused, absent in self.missing:
+            if plan is None or refused is plan:
+                if absent == refused.stage:
+                    raise StoreError("the store lost pages of the batch, so none of it was stored")
+                raise JobNotFound(
+                    f"after= names {absent!r}, which is not a job or has been removed; "
+                    "give a parent a `keep` long enough, or pass its call instead"
+                )
+
+
+ALL_STORED = Receipt({}, [])
+
+
+class Client:
+    def __init__(self, app: str, url: str | None, durability: Durability | None) -> None:
+        self.app = app
+        self._given_url = url
+        self._durability = durability
+        self._store: Store | None = None
+        self._opening = threading.Lock()
+        self._warned: set[str] = set()
+        self._adds = GroupCommit(self._add_together)
+        self._endings = GroupCommit(self._read_endings_together)
+
+    @property
+    def url(self) -> str:
+        """With its credentials, so never for display."""
+        return choose_url(self.app, self._given_url)
+
+    @property
+    def store(self) -> Store:
+        if self._store is None:
+            store = open_store(self.url, self.app, durability=self._durability)
+            with self._opening:
+                self._store = self._store or store
+            if self._store is store:
+                log.info("%s keeps its jobs in %s", self.app, store.location)
+        return self._store
+
+    def swap_store(self, store: Store | None) -> Store | None:
+        """Use another store from now on, and return the one that was open."""
+        previous, self._store = self._store, store
+        return previous
+
+    def close(self) -> None:
+        if self._store:
+            self._store.close()
+
+    async def flush(self) -> None:
+        await self._adds.flush()
+
+    def run(self, operation: Operation[T]) -> T:
+        try:
+            request = next(operation)
+            while True:
+                request = operation.send(self.store.send(request))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    async def arun(self, operation: Operation[T]) -> T:
+        try:
+            request = next(operation)
+            while True:
+                request = operation.send(await self.store.asend(request))
+        except StopIteration as end:
+            result: T = end.value
+            return result
+
+    def enqueue(self, plan: Plan, pages: Iterator[list[Plan]] | None = None) -> dict[str, str]:
+        """Store a plan, and return the ids that keys kept out."""
+        if asyncio._get_running_loop():
+            self._warn_once("enqueue() blocks the event loop; in a coroutine, await aenqueue()")
+        if pages is not None:
+            existing = self.run(self._enqueue_in_stages(Draft(plan, pages)))
+            with suppress(StoreError):
+                self.run(_unstage(plan))
+            return existing
+        receipt = self.receipt([plan], self.store.send(Add([plan])))
+        if receipt.missing:
+            receipt.check()
+        return receipt.existing
+
+    async def aenqueue(
+        self, plan: Plan, pages: Iterator[list[Plan]] | None = None
+    ) -> dict[str, str]:
+        if pages is not None:
+            existing = await self.arun(self._enqueue_in_stages(Draft(plan, pages)))
+            with suppress(StoreError):
+                await self.arun(_unstage(plan))
+            return existing
+        receipt = await self._adds.submit(plan)
+        if receipt.missing:
+            receipt.check(plan)
+        return receipt.existing
+
+    def receipt(self, plans: list[Plan], added: Added) -> Receipt:
+        if added.unattended and self.store.location != "memory://":
+            self._warn_once(
+                f"no worker has ever opened {self.store.location} for the app {self.app!r}, "
+                "so its jobs will wait; start one with `oxcart worker APP`"
+            )
+        if not (added.existing or added.missing):
+            return ALL_STORED
+        missing = [(plans[index], absent) for index, absent in added.missing]
+        return Receipt(dict(added.existing), missing)
+
+    def ending(self, job_id: str) -> Ending | None:
+        """How the job or flow ended, if it has."""
+        reply = self.store.send(GetEndings([job_id]))
+        return _ending_in(job_id, dict(reply.ended), reply.missing)
+
+    async def aending(self, job_id: str) -> Ending | None:
+        return _ending_in(job_id, *await self._endings.submit(job_id))
+
+    def _enqueue_in_stages(self, draft: Draft) -> Operation[dict[str, str]]:
+        plan = yield from staged(draft)
+        receipt = self.receipt([plan], (yield Add([plan])))
+        receipt.check()
+        return receipt.existing
+
+    async def _add_together(self, plans: Iterator[Plan]) -> Receipt:
+        page = Page()
+        for plan in plans:
+            if page.add_plan(plan):
+                break
+        return self.receipt(page.plans, await self.store.asend(Add(page.plans)))
+
+    async def _read_endings_together(
+        self, ids: Iterator[str]
+    ) -> tuple[dict[str, Ending], list[str]]:
+        reply = await self.store.asend(GetEndings(list(islice(ids, PAGE))))
+        return dict(reply.ended), reply.missing
+
+    def _warn_once(self, message: str) -> None:
+        if message not in self._warned:
+            self._warned.add(message)
+            log.warning("%s", message)
+
+
+def staged(draft: Draft) -> Operation[Plan]:
+    """Write a draft's pages, and return the plan that seals them."""
+    plan = draft.plan
+    if draft.pages is not None:
+        plan.stage = new_id()
+        for page in draft.pages:
+            yield Stage(plan.stage, plan.pages, page)
+            plan.pages += 1
+    return plan
+
+
+def _unstage(plan: Plan) -> Operation[None]:
+    """Workers would do this in time. Doing it now means that the counts are whole on return."""
+    for _ in range(plan.pages):
+        if not (yield Sweep()).backlog:
+            return
+
+
+def _ending_in(job_id: str, ended: dict[str, Ending], missing: list[str]) -> Ending | None:
+    if job_id in missing:
+        raise not_found(job_id)
+    return ended.get(job_id)
+
+
+def not_found(job_id: str, kind: str = "job") -> JobNotFound:
+    return JobNotFound(
+        f"there is no {kind} {job_id!r:.80}; one that is done is removed after its `keep`"
+    )

@@ -1,0 +1,77 @@
+"""Lets concurrent calls share a round trip. There is no timer: a lone call goes out at once."""
+
+import asyncio
+from collections import deque
+from collections.abc import Awaitable, Callable, Iterator
+from contextvars import Context
+from typing import Generic, TypeVar
+
+Item = TypeVar("Item")
+Answer = TypeVar("Answer")
+
+
+class GroupCommit(Generic[Item, Answer]):
+    """`send` takes as many items as fit in one request, and gives one answer for them all."""
+
+    def __init__(self, send: Callable[[Iterator[Item]], Awaitable[Answer]]) -> None:
+        self._send = send
+        # A loop is here only while it has a request under way.
+        self._waiting: dict[
+            asyncio.AbstractEventLoop, deque[tuple[Item, asyncio.Future[Answer]]]
+        ] = {}
+        self._flushers: set[asyncio.Task[None]] = set()
+
+    async def submit(self, item: Item) -> Answer:
+        loop = asyncio.get_running_loop()
+        waiting = self._waiting.get(loop)
+        if waiting is not None:
+            future = loop.create_future()
+            waiting.append((item, future))
+            answer: Answer = await future
+            return answer
+        waiting = self._waiting[loop] = deque()
+        try:
+            return await self._send(iter((item,)))
+        finally:
+            if waiting:
+                # A task of its own, so that no caller's cancellation reaches the others.
+                flusher = loop.create_task(self._flush(loop), context=Context())
+                self._flushers.add(flusher)
+                flusher.add_done_callback(self._flushers.discard)
+            else:
+                del self._waiting[loop]
+
+    async def flush(self) -> None:
+        """Wait for the calls that this loop has under way."""
+        loop = asyncio.get_running_loop()
+        while loop in self._waiting:
+            await asyncio.sleep(0.005)
+
+    async def _flush(self, loop: asyncio.AbstractEventLoop) -> None:
+        waiting = self._waiting[loop]
+        taken: list[asyncio.Future[Answer]] = []
+
+        def items() -> Iterator[Item]:
+            while waiting:
+                item, future = waiting.popleft()
+                if not future.cancelled():
+                    taken.append(future)
+                    yield item
+
+        try:
+            while waiting:
+                taken.clear()
+                try:
+                    answer = await self._send(items())
+                except Exception as error:
+                    for future in taken:
+                        if not future.done():
+                            future.set_exception(error)
+                else:
+                    for future in taken:
+                        if not future.done():
+                            future.set_result(answer)
+        finally:
+            del self._waiting[loop]
+            for future in [*taken, *(future for _, future in waiting)]:
+                future.cancel()

@@ -1,0 +1,170 @@
+"""What enqueueing returns: a way to read, await or cancel a job or a flow."""
+
+import asyncio
+import time
+from abc import ABC, abstractmethod
+from collections.abc import Iterator
+from dataclasses import dataclass
+from typing import Any, Generic, TypeVar
+
+from oxcart.client import Client, Operation, not_found
+from oxcart.errors import JobCancelled, JobFailed, ResultTimeout
+from oxcart.info import FlowInfo, JobInfo, flow_info, from_json, holder_info, job_info
+from oxcart.record import Ending
+from oxcart.registry import Definition, Registry
+from oxcart.store.contract import Transition
+from oxcart.store.reads import GetFlow, GetJob, ListHolders
+from oxcart.units import Duration, duration_ms
+
+R_co = TypeVar("R_co", covariant=True)
+Info = TypeVar("Info")
+
+LONGEST_POLL = 0.1
+
+
+@dataclass(frozen=True)
+class Home:
+    """The app that a task, flow or handle belongs to."""
+
+    registry: Registry
+    client: Client
+
+
+class Handle(ABC, Generic[R_co, Info]):
+    __slots__ = ("_definition", "_home", "created", "id")
+
+    def __init__(
+        self, home: Home, id: str, created: bool = True, definition: Definition | None = None
+    ) -> None:
+        self.id = id
+        self.created = created
+        """False if a key made this an earlier job or flow."""
+        self._home = home
+        self._definition = definition
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.id}>"
+
+    def __eq__(self, other: object) -> bool:
+        return isinstance(other, Handle) and other.id == self.id
+
+    def __hash__(self) -> int:
+        return hash(self.id)
+
+    def info(self) -> Info:
+        return self._home.client.run(self._read())
+
+    async def ainfo(self) -> Info:
+        return await self._home.client.arun(self._read())
+
+    def cancel(self) -> bool:
+        """Stop it, or keep it from starting. False if it has ended already."""
+        return self._home.client.run(self._cancel())
+
+    async def acancel(self) -> bool:
+        return await self._home.client.arun(self._cancel())
+
+    def result(self, timeout: Duration | None = None) -> R_co:
+        """Wait for it to end. Raises JobFailed, JobCancelled, ResultTimeout or JobNotFound."""
+        client, pauses = self._home.client, _pauses(timeout)
+        while not (ending := client.ending(self.id)) and (pause := next(pauses, None)):
+            time.sleep(pause)
+        return client.run(self._result(ending, timeout))
+
+    async def aresult(self, timeout: Duration | None = None) -> R_co:
+        client, pauses = self._home.client, _pauses(timeout)
+        while not (ending := await client.aending(self.id)) and (pause := next(pauses, None)):
+            await asyncio.sleep(pause)
+        return await client.arun(self._result(ending, timeout))
+
+    def _cancel(self) -> Operation[bool]:
+        [verdict] = yield Transition("cancel", [self.id])
+        if verdict == "missing":
+            raise not_found(self.id, type(self).__name__.lower())
+        return bool(verdict == "ok")
+
+    def _result(self, ending: Ending | None, timeout: Duration | None) -> Operation[R_co]:
+        if ending is None:
+            raise ResultTimeout(f"{self!r} {(yield from self._status())} after {timeout} s")
+        if ending.state == "cancelled":
+            raise JobCancelled(f"{self!r} was cancelled: {ending.result or 'on request'}")
+        if ending.state == "dead":
+            raise JobFailed(f"{self!r} {(yield from self._status())}")
+        definition = self._definition or self._home.registry.tasks.get((yield from self._task()))
+        typed = definition and ending.result != "null"
+        decode = definition.signature.result.decode if definition and typed else from_json
+        result: R_co = decode(ending.result)
+        return result
+
+    @abstractmethod
+    def _read(self) -> Operation[Info]: ...
+
+    @abstractmethod
+    def _status(self) -> Operation[str]:
+        """Why there is no result."""
+
+    @abstractmethod
+    def _task(self) -> Operation[str]:
+        """The task that gives the result."""
+
+
+class Job(Handle[R_co, JobInfo]):
+    __slots__ = ()
+
+    def _read(self) -> Operation[JobInfo]:
+        job = yield GetJob(self.id)
+        if job is None:
+            raise not_found(self.id)
+        return job_info(job, self._home.registry)
+
+    def _task(self) -> Operation[str]:
+        return (yield from self._read()).task
+
+    def _status(self) -> Operation[str]:
+        job = yield from self._read()
+        status = f"of {job.task} is {job.state}"
+        if job.errors:
+            return f"{status} ({job.errors[-1].type}: {job.errors[-1].message})"
+        workers = [holder_info(holder.info) for holder in (yield ListHolders())]
+        serving = [w for w in workers if w.queues is None or job.queue in w.queues]
+        if not serving:
+            return f"{status} (no worker takes from the queue {job.queue!r}; run `oxcart worker`)"
+        if not any(job.task in worker.tasks or worker.kind == "http" for worker in serving):
+            return f"{status} (no worker on {job.queue!r} knows it; is its module in include=?)"
+        return status
+
+
+class Flow(Handle[R_co, FlowInfo]):
+    """A pipeline, a batch, a topic's message or a schedule's run."""
+
+    __slots__ = ()
+
+    def _read(self) -> Operation[FlowInfo]:
+        flow = yield GetFlow(self.id)
+        if flow is None:
+            raise not_found(self.id, "flow")
+        return flow_info(flow)
+
+    def _task(self) -> Operation[str]:
+        flow = yield from self._read()
+        return flow.steps[-1] if flow.steps else ""
+
+    def _status(self) -> Operation[str]:
+        flow = yield from self._read()
+        deaths = [f"; {step.task}: {step.remark}" for step in flow.trail if step.state == "dead"]
+        return f"is {flow.state} ({flow.summary}{deaths[-1] if deaths else ''})"
+
+
+AnyHandle = Handle[Any, Any]
+
+
+def _pauses(timeout: Duration | None) -> Iterator[float]:
+    """Each is a quarter of the time waited so far, so polling adds little to any latency."""
+    limit = float("inf") if timeout is None else duration_ms(timeout, "timeout") / 1000
+    started = time.monotonic()
+
+    def pauses() -> Iterator[float]:
+        while (waited := time.monotonic() - started) < limit:
+            yield min(max(waited / 4, 0.0002), LONGEST_POLL, limit - waited)
+
+    return pauses()

@@ -1,0 +1,231 @@
+"""Jobs, flows and holders as users and operators read them."""
+
+from collections.abc import Iterable
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+import msgspec
+
+from oxcart.record import Extras, FlowKind, Key, State, StoredFlow, StoredJob
+from oxcart.registry import Registry
+from oxcart.rules import Rules, read_options, read_tally
+from oxcart.units import to_datetime, to_optional_datetime
+
+HIDDEN = "[hidden]"
+
+
+@dataclass(frozen=True)
+class AttemptError:
+    attempt: int
+    type: str
+    message: str
+    traceback: str
+    at: datetime
+
+
+@dataclass(frozen=True)
+class Progress:
+    done: float
+    total: float | None
+
+
+@dataclass(frozen=True)
+class LogEntry:
+    at: datetime
+    text: str
+
+
+@dataclass(frozen=True)
+class ParentInfo:
+    id: str
+    state: str
+    """Pending, done, dead, cancelled or deleted."""
+    result: Any
+
+
+@dataclass(frozen=True)
+class JobInfo:
+    id: str
+    state: State
+    task: str
+    queue: str
+    args: dict[str, Any]
+    """By name, as JSON holds them, with secrets hidden. A listing leaves out large ones."""
+    priority: int
+    attempts: int
+    """Runs since it was enqueued or redriven that failed, succeeded or are under way."""
+    max_attempts: int | None
+    """None if this process does not know the task."""
+    errors: list[AttemptError]
+    """The latest 100, across redrives. A listing has only the last, without its traceback."""
+    enqueued_at: datetime
+    scheduled_for: datetime
+    due_at: datetime
+    started_at: datetime | None
+    finished_at: datetime | None
+    expires_at: datetime | None
+    result: Any
+    """As JSON holds it. `Job.result` gives it as its annotated type."""
+    cancel_reason: str | None
+    cause: str | None
+    key: str | None
+    group: str | None
+    flow: str | None
+    run: str | None
+    progress: Progress | None
+    logs: list[LogEntry]
+    parents: list[ParentInfo]
+    dependants: list[str]
+
+
+@dataclass(frozen=True)
+class TrailStep:
+    job: str
+    task: str
+    state: str
+    started_at: datetime | None
+    finished_at: datetime
+    failures: int
+    remark: str
+    """Its error, or the reason for a cancel or a `Stop`."""
+
+
+@dataclass(frozen=True)
+class FlowInfo:
+    id: str
+    kind: FlowKind
+    name: str
+    state: str
+    """Delayed, running, done, dead or cancelled; a run may also be skipped or missed."""
+    total: int
+    done: int
+    dead: int
+    cancelled: int
+    pending: int
+    steps: list[str]
+    trail: list[TrailStep]
+    key: str | None
+    run: str | None
+    created_at: datetime
+    finished_at: datetime | None
+    tick: datetime | None
+
+    @property
+    def summary(self) -> str:
+        """Such as "succeeded" or "497 done, 3 dead"."""
+        if self.state == "missed":
+            return f"{self.total} missed" if self.total > 1 else "missed"
+        counts = {name: getattr(self, name) for name in ("done", "dead", "cancelled", "pending")}
+        tally = ", ".join(f"{count:,} {name}" for name, count in counts.items() if count)
+        return "succeeded" if self.state == "done" else tally or self.state
+
+
+class HolderInfo(msgspec.Struct, omit_defaults=True):
+    """What a holder tells the store about itself."""
+
+    kind: str
+    """Runner, in-process or http."""
+    host: str = ""
+    pid: int = 0
+    queues: list[str] | None = None
+    """None for all that are not external."""
+    tasks: list[str] = []
+    concurrency: int = 0
+    memory: int = 0
+
+
+def job_info(job: StoredJob, registry: Registry) -> JobInfo:
+    record, extras, ending = job.record, job.extras or Extras(), job.ending
+    options, definition = read_options(record.options), registry.tasks.get(record.task)
+    queue = registry.queues.get(record.queue)
+    rules = definition.rules if definition else None
+    if not definition and queue and queue.external:
+        rules = read_options(queue.options).over(Rules())
+    secret = options.secret + (definition.signature.secret if definition else ())
+    first_due = record.enqueued_at + record.delay
+    was_run = job.state in ("running", "done")
+    return JobInfo(
+        id=job.id,
+        state=job.state,
+        task=record.task,
+        queue=record.queue,
+        args=_shown_arguments(record.args, secret),
+        priority=record.priority,
+        attempts=read_tally(extras.tally).failures + was_run,
+        max_attempts=options.over(rules).attempts if rules else options.attempts or None,
+        errors=[
+            AttemptError(e.attempt, e.type, e.message, e.traceback, to_datetime(e.at))
+            for e in job.errors
+        ],
+        enqueued_at=to_datetime(record.enqueued_at),
+        scheduled_for=to_datetime(first_due),
+        due_at=to_datetime(extras.due or first_due),
+        started_at=to_optional_datetime(ending.started_at if ending else job.started_at),
+        finished_at=to_optional_datetime(ending.finished_at if ending else 0),
+        expires_at=to_optional_datetime(extras.expires_at),
+        result=from_json(ending.result) if ending and ending.state == "done" else None,
+        cancel_reason=(ending.result if ending and job.state == "cancelled" else extras.cancel)
+        or None,
+        cause=extras.cause or None,
+        key=users_key(extras.key),
+        group=extras.group or None,
+        flow=extras.flow or None,
+        run=extras.run or None,
+        progress=Progress(*from_json(extras.progress)) if extras.progress else None,
+        logs=[LogEntry(to_datetime(line.at), line.text) for line in job.logs],
+        parents=[ParentInfo(p.id, p.state, from_json(p.result)) for p in job.parents],
+        dependants=job.dependants,
+    )
+
+
+def flow_info(flow: StoredFlow) -> FlowInfo:
+    # A run whose first job has handed work on is about that work.
+    planner = flow.kind == "run" and flow.total > 1 and flow.done > 0
+    ended = flow.done + flow.dead + flow.cancelled
+    return FlowInfo(
+        id=flow.id,
+        kind=flow.kind,
+        name=flow.name,
+        state=flow.state,
+        total=flow.total - planner,
+        done=flow.done - planner,
+        dead=flow.dead,
+        cancelled=flow.cancelled,
+        pending=0 if flow.state == "missed" else flow.total - ended,
+        steps=list(flow.steps),
+        trail=[
+            TrailStep(
+                job=entry.job,
+                task=entry.task,
+                state=entry.state,
+                started_at=to_optional_datetime(entry.started_at),
+                finished_at=to_datetime(entry.finished_at),
+                failures=entry.failures,
+                remark=entry.remark,
+            )
+            for entry in flow.trail
+        ],
+        key=users_key(flow.key),
+        run=flow.run or None,
+        created_at=to_datetime(flow.created_at),
+        finished_at=to_optional_datetime(flow.finished_at),
+        tick=to_optional_datetime(flow.tick),
+    )
+
+
+def holder_info(text: str) -> HolderInfo:
+    return msgspec.json.decode(text, type=HolderInfo) if text else HolderInfo("unknown")
+
+
+def users_key(key: Key | None) -> str | None:
+    return key.name.partition(" ")[2] if key else None
+
+
+def from_json(text: str) -> Any:
+    return msgspec.json.decode(text) if text else None
+
+
+def _shown_arguments(text: str, secret: Iterable[str]) -> dict[str, Any]:
+    arguments: dict[str, Any] = from_json(text) or {}
+    return arguments | {name: HIDDEN for name in secret if name in arguments}

@@ -1,0 +1,186 @@
+"""The options of tasks, calls and queues, and the checks that they pass."""
+
+import re
+from collections.abc import Callable, Iterable, Mapping
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any, TypedDict
+
+from oxcart.errors import ConfigError, nearest
+from oxcart.record import Key, Window
+from oxcart.retry import Backoff
+from oxcart.units import Duration, duration_ms, instant_ms
+
+MAX_PARENTS = 1000
+MAX_LABEL_LENGTH = 1000
+MAX_BYTES_CEILING = 256 * 1024 * 1024
+NAME = re.compile(r"[\w.:<>/@+-]{1,200}")
+
+
+class Dedupe:
+    """What a second enqueue with the same key means."""
+
+    _pattern: Key
+
+    def key(self, scope: str, key: str) -> Key:
+        pattern = self._pattern
+        return Key(f"{scope} {key}", pattern.mode, pattern.window, pattern.max_wait)
+
+
+class Unique(Dedupe):
+    """It is the same operation: while the first is unfinished, and for `remember` once done."""
+
+    def __init__(self, remember: Duration = 0) -> None:
+        self._pattern = Key("", "unique", duration_ms(remember, "remember"))
+
+
+class Debounce(Dedupe):
+    """It is newer news: it replaces the waiting arguments and restarts the wait."""
+
+    def __init__(self, wait: Duration, *, max_wait: Duration | None = None) -> None:
+        longest = 0 if max_wait is None else duration_ms(max_wait, "max_wait", zero=False)
+        self._pattern = Key("", "debounce", duration_ms(wait, "wait"), longest)
+
+
+class Replace(Dedupe):
+    """It cancels the unfinished first one and takes its place."""
+
+    def __init__(self) -> None:
+        self._pattern = Key("", "replace")
+
+
+class Throttle(Dedupe):
+    """It is dropped until `window` has passed since the first was enqueued."""
+
+    def __init__(self, window: Duration) -> None:
+        self._pattern = Key("", "throttle", duration_ms(window, "window", zero=False))
+
+
+@dataclass(frozen=True)
+class Rate:
+    """At most `limit` starts in any span of `per`."""
+
+    limit: int
+    per: Duration = 1
+
+    def __post_init__(self) -> None:
+        self.window()
+
+    def window(self) -> Window:
+        limit = whole_number(self.limit, "limit", 1, 1_000_000)
+        return Window(limit, duration_ms(self.per, "per", zero=False))
+
+
+class RuleOptions(TypedDict, total=False):
+    attempts: int
+    backoff: Backoff
+    timeout: Duration | None
+    keep: Duration
+    keep_dead: Duration | None
+    max_bytes: int
+
+
+class TaskOptions(RuleOptions, total=False):
+    queue: str
+    priority: int
+    dedupe: Dedupe
+
+
+class FlowOptions(TypedDict, total=False):
+    key: str | int | None
+    dedupe: Dedupe
+    group: str | int | None
+    keep: Duration
+
+
+class CallOptions(TaskOptions, total=False):
+    delay: Duration
+    at: datetime
+    expires: Duration | datetime
+    key: str | int | None
+    group: str | int | None
+    after: Iterable[Any]
+    even_if_failed: bool
+
+
+def checked_name(value: object, name: str) -> str:
+    if not isinstance(value, str) or not NAME.fullmatch(value):
+        raise ConfigError(
+            f"{name}={value!r:.80} is not a name; use 1 to 200 letters, digits and any of _.:-/@+"
+        )
+    return value
+
+
+def whole_number(value: object, name: str, least: int, most: int) -> int:
+    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+        raise ConfigError(f"{name}={value!r} must be a whole number from {least} to {most}")
+    return int(value)
+
+
+def _label(value: object, name: str) -> str:
+    if value is None:
+        return ""
+    text = str(value) if isinstance(value, int) else value
+    if not isinstance(text, str) or not 0 < len(text) <= MAX_LABEL_LENGTH:
+        raise ConfigError(
+            f"{name}={value!r:.80} must be a string of 1 to {MAX_LABEL_LENGTH} characters"
+        )
+    if not text.isprintable() and re.search("[\0\ud800-\udfff]", text):
+        raise ConfigError(f"{name}={value!r:.80} must be text, with no NUL or lone surrogate")
+    return text
+
+
+def _instance_of(kind: type, example: str) -> Callable[[object, str], object]:
+    def check(value: object, name: str) -> object:
+        if not isinstance(value, kind):
+            raise ConfigError(f"{name}={value!r} is not accepted; give {example}")
+        return value
+
+    return check
+
+
+def _expiry(value: object, name: str) -> tuple[int, int]:
+    if isinstance(value, datetime):
+        return 0, instant_ms(value, name)
+    return duration_ms(value, name, zero=False), 0
+
+
+def _parents(value: object, name: str) -> tuple[object, ...]:
+    if isinstance(value, str) or not isinstance(value, Iterable):
+        raise ConfigError(f"{name}={value!r} must be a list of jobs, job ids or calls")
+    parents = tuple(value)
+    if len(parents) > MAX_PARENTS:
+        raise ConfigError(f"{name}= has {len(parents)} parents; past {MAX_PARENTS}, use a Batch")
+    return parents
+
+
+CHECKS: dict[str, Callable[[Any, str], Any]] = {
+    "queue": checked_name,
+    "priority": lambda value, name: whole_number(value, name, -100, 100),
+    "dedupe": _instance_of(Dedupe, "Unique(), Debounce(wait), Replace() or Throttle(window)"),
+    "attempts": lambda value, name: whole_number(value, name, 1, 1_000_000_000),
+    "backoff": _instance_of(Backoff, "Backoff(seconds)"),
+    "timeout": lambda value, name: None if value is None else duration_ms(value, name, zero=False),
+    "keep": duration_ms,
+    "keep_dead": lambda value, name: None if value is None else duration_ms(value, name),
+    "max_bytes": lambda value, name: whole_number(value, name, 1, MAX_BYTES_CEILING),
+    "delay": duration_ms,
+    "at": instant_ms,
+    "expires": _expiry,
+    "key": _label,
+    "group": _label,
+    "after": _parents,
+    "even_if_failed": _instance_of(bool, "True or False"),
+}
+
+
+def checked_options(options: Mapping[str, object], allowed: frozenset[str]) -> dict[str, Any]:
+    """The options with durations and instants as milliseconds."""
+    checked = {}
+    for name, value in options.items():
+        if name not in allowed:
+            if name in CHECKS and allowed == TaskOptions.__optional_keys__:
+                raise ConfigError(f"{name}= belongs to one job; give it to task.using({name}=...)")
+            raise ConfigError(f"{name!r} is not an option here; {nearest(name, allowed)}")
+        checked[name] = CHECKS[name](value, name)
+    return checked

@@ -1,0 +1,83 @@
+"""What is enqueued compiles to plans, and plans are packed into pages of bounded size."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from oxcart.record import Jobs, Plan, Traits
+from oxcart.store.contract import PAGE
+
+PAGE_BYTES = 1024 * 1024
+# What a set of jobs costs a store beyond its jobs, counted in jobs.
+SET_WEIGHT = 3
+
+
+class Draft(NamedTuple):
+    """A plan, and the pages to stage before it if it is too large for one request."""
+
+    plan: Plan
+    pages: Iterator[list[Plan]] | None = None
+
+
+def single_job(traits: Traits, job_id: str, args: str) -> Plan:
+    return Plan([Jobs(traits, [job_id], [args])])
+
+
+def size_of(plan: Plan) -> tuple[int, int]:
+    """Its weight in jobs, and its bytes."""
+    weight = SET_WEIGHT if plan.flow else 0
+    size = 0
+    for jobs in plan.jobs:
+        weight += SET_WEIGHT + len(jobs.ids) + SET_WEIGHT * len(jobs.traits.after)
+        size += sum(map(len, jobs.args))
+    return weight, size
+
+
+class Page:
+    """Plans for one request. Jobs that are alike share a set, which a store adds at one stroke."""
+
+    def __init__(self) -> None:
+        self.plans: list[Plan] = []
+        self._weight = 0
+        self._bytes = 0
+        self._loose: list[Jobs] | None = None
+        self._last: Jobs | None = None
+        self._lanes: dict[tuple[str, int, str], Jobs] = {}
+
+    def add_job(self, traits: Traits, job_id: str, args: str) -> bool:
+        """Add a job without parents, and say whether the page is full."""
+        jobs = self._last
+        if jobs is None or jobs.traits is not traits:
+            jobs = self._set_for(traits)
+        jobs.ids.append(job_id)
+        jobs.args.append(args)
+        self._weight += 1
+        self._bytes += len(args)
+        return self._weight >= PAGE or self._bytes >= PAGE_BYTES
+
+    def add_plan(self, plan: Plan) -> bool:
+        """Add a plan, and say whether the page is full."""
+        if len(plan.jobs) == 1 and not (plan.flow or plan.once or plan.stage):
+            jobs = plan.jobs[0]
+            if len(jobs.ids) == 1 and not (jobs.traits.after or plan.member_of or plan.run):
+                return self.add_job(jobs.traits, jobs.ids[0], jobs.args[0])
+        self.plans.append(plan)
+        self._loose = self._last = None
+        self._lanes = {}
+        weight, size = size_of(plan)
+        self._weight += weight
+        self._bytes += size
+        return self._weight >= PAGE or self._bytes >= PAGE_BYTES
+
+    def _set_for(self, traits: Traits) -> Jobs:
+        # Order matters only within a lane, so a job may join its lane's latest set.
+        lane = (traits.queue, traits.priority, traits.group)
+        jobs = self._lanes.get(lane)
+        if jobs is None or traits.key or jobs.traits != traits:
+            if self._loose is None:
+                self._loose = []
+                self.plans.append(Plan(self._loose))
+            jobs = self._lanes[lane] = Jobs(traits, [], [])
+            self._loose.append(jobs)
+            self._weight += 1
+        self._last = None if traits.key else jobs
+        return jobs

@@ -1,0 +1,131 @@
+"""What an app's code declares: its tasks, queues, schedules and hooks."""
+
+import importlib
+import inspect
+from collections.abc import Callable, Iterable
+from contextlib import AbstractContextManager
+from functools import cached_property
+from typing import Any
+
+import msgspec
+
+from oxcart.errors import ConfigError, NotFound, nearest
+from oxcart.record import Limits, Traits
+from oxcart.rules import RULE_NAMES, Rules, to_json, with_options
+from oxcart.signature import Signature
+
+Middleware = Callable[[Any], AbstractContextManager[object]]
+
+
+class Definition:
+    """A task as it was declared, shared by all that `using` makes of it."""
+
+    def __init__(
+        self,
+        name: str,
+        function: Callable[..., Any],
+        options: dict[str, Any],
+        *,
+        runnable: bool = True,
+    ) -> None:
+        self.name = name
+        self.function = function
+        self.options = options
+        self.runnable = runnable
+        """False if this process only has its declaration."""
+        self.is_async = inspect.iscoroutinefunction(function)
+        self.rules = Rules(**{name: options[name] for name in RULE_NAMES & options.keys()})
+        self.dead_handlers: list[Definition] = []
+        self.handles_dead = False
+
+    @cached_property
+    def signature(self) -> Signature:
+        return Signature(self.name, self.function)
+
+    @cached_property
+    def traits(self) -> Traits:
+        options = self.options
+        # A declaration's rules travel with its jobs, since the worker has never seen them.
+        rules = (
+            {} if self.runnable else {name: options[name] for name in RULE_NAMES & options.keys()}
+        )
+        return Traits(
+            queue=options.get("queue", "default"),
+            task=self.name,
+            priority=options.get("priority", 0),
+            options=with_options("", secret=self.signature.secret, **rules),
+        )
+
+
+class Registry:
+    def __init__(self, include: Iterable[str]) -> None:
+        self.tasks: dict[str, Definition] = {}
+        self.queues: dict[str, Limits] = {}
+        self.schedules: dict[str, str] = {}
+        """Each schedule's definition, as JSON."""
+        self.middleware: list[Middleware] = []
+        self.dead_handlers: list[Definition] = []
+        self.header_sources: list[Callable[[], dict[str, str]]] = []
+        """Asked at each `call` for text that rides with the job, such as a trace's context."""
+        self._unimported = list(include)
+
+    def load(self) -> None:
+        """Import the modules that the app includes."""
+        while self._unimported:
+            module = self._unimported.pop(0)
+            try:
+                importlib.import_module(module)
+            except BaseException as error:
+                self._unimported.insert(0, module)
+                if isinstance(error, ModuleNotFoundError) and f"{module}.".startswith(
+                    f"{error.name}."
+                ):
+                    raise ConfigError(f"include= names {module!r}, which is no module") from None
+                raise
+
+    def add(self, definition: Definition) -> None:
+        earlier = self.tasks.get(definition.name)
+        if earlier and earlier.runnable and not definition.runnable:
+            return
+        if earlier and earlier.runnable and not _is_second_import(earlier, definition):
+            raise ConfigError(
+                f"the task name {definition.name!r} is taken by {_place(earlier)}; "
+                f"give the one at {_place(definition)} another with name="
+            )
+        self.tasks[definition.name] = definition
+
+    def find(self, name: str) -> Definition:
+        """By its whole name, or by its last part if only one task has that."""
+        self.load()
+        matches = [task for whole, task in self.tasks.items() if whole.endswith(f".{name}")]
+        if name in self.tasks or len(matches) == 1:
+            return self.tasks.get(name) or matches[0]
+        raise NotFound(f"there is no task {name!r:.80}; {nearest(name, self.tasks)}")
+
+    def headers(self) -> dict[str, str]:
+        return {name: text for source in self.header_sources for name, text in source().items()}
+
+    def dead_letters(self, task: str, queue: str, job_id: str) -> list[tuple[Traits, str]]:
+        """The traits and arguments of the jobs that follow that job's death."""
+        definition = self.tasks.get(task)
+        if definition and definition.handles_dead:
+            return []
+        if self.queues.get(queue, Limits()).external or not definition:
+            queue = "default"
+        return [
+            (
+                msgspec.structs.replace(handler.traits, queue=handler.options.get("queue", queue)),
+                to_json({"job_id": job_id}),
+            )
+            for handler in [*(definition.dead_handlers if definition else ()), *self.dead_handlers]
+        ]
+
+
+def _place(definition: Definition) -> str:
+    code = getattr(inspect.unwrap(definition.function), "__code__", None)
+    return f"{code.co_filename}:{code.co_firstlineno}" if code else repr(definition.function)
+
+
+def _is_second_import(one: Definition, other: Definition) -> bool:
+    """As when a module that runs as `__main__` is also imported by its name."""
+    return one.function.__module__ != other.function.__module__ and _place(one) == _place(other)

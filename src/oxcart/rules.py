@@ -1,0 +1,89 @@
+"""The rules that a job runs under, and the JSON that rides with it, opaque to the store."""
+
+from functools import lru_cache
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Struct, UnsetType
+
+from oxcart.record import Traits
+from oxcart.retry import Backoff
+
+
+class Rules(Struct, frozen=True):
+    """Durations are in milliseconds."""
+
+    attempts: int = 10
+    backoff: Backoff = Backoff()
+    timeout: int | None = 30 * 60_000
+    keep: int = 3_600_000
+    keep_dead: int | None = None
+    max_bytes: int = 4 * 1024 * 1024
+
+
+RULE_NAMES = frozenset(Rules.__struct_fields__)
+
+
+class Step(Struct, array_like=True):
+    """A later step of a pipeline."""
+
+    traits: Traits
+    parameter: str
+    """Which takes the previous step's result; empty if the task takes nothing."""
+
+
+class JobOptions(Struct, omit_defaults=True, frozen=True):
+    """Only overrides are stored, so a deploy that changes a task's rules reaches waiting jobs."""
+
+    attempts: int | UnsetType = UNSET
+    backoff: Backoff | UnsetType = UNSET
+    timeout: int | UnsetType | None = UNSET
+    keep: int | UnsetType = UNSET
+    keep_dead: int | UnsetType | None = UNSET
+    max_bytes: int | UnsetType = UNSET
+    secret: tuple[str, ...] = ()
+    """The arguments to hide, for readers that do not have the task's code."""
+    steps: tuple[Step, ...] = ()
+    headers: dict[str, str] = {}
+
+    def over(self, rules: Rules) -> Rules:
+        given = {name: value for name in RULE_NAMES if (value := getattr(self, name)) is not UNSET}
+        return msgspec.structs.replace(rules, **given) if given else rules
+
+
+class Tally(Struct, omit_defaults=True):
+    """What holders have counted against a job."""
+
+    failures: int = 0
+    """Attempts spent."""
+    crashes: int = 0
+    lapses: int = 0
+    """Times that its holder's lease ran out."""
+    crash: str = ""
+    """How its process last died."""
+    overran: bool = False
+    """Its runner was killed to stop it, and the timeout is yet to be recorded."""
+    unknown_since: int = 0
+
+
+NO_OPTIONS = JobOptions()
+_decode_options = msgspec.json.Decoder(JobOptions).decode
+_decode_tally = msgspec.json.Decoder(Tally).decode
+
+
+def to_json(value: object) -> str:
+    return msgspec.json.encode(value).decode()
+
+
+@lru_cache(maxsize=1024)
+def read_options(text: str) -> JobOptions:
+    return _decode_options(text) if text else NO_OPTIONS
+
+
+def with_options(text: str, **changes: Any) -> str:
+    options = msgspec.structs.replace(read_options(text), **changes)
+    return "" if options == NO_OPTIONS else to_json(options)
+
+
+def read_tally(text: str) -> Tally:
+    return _decode_tally(text) if text else Tally()

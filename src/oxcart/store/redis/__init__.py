@@ -1,0 +1,5 @@
+"""The store on Redis or Valkey. `lua/include/base.lua` describes its keys."""
+
+from oxcart.store.redis.store import RedisStore
+
+__all__ = ["RedisStore"]

@@ -1,0 +1,275 @@
+"""Tasks, and calls of them: the values that are enqueued."""
+
+import functools
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Mapping
+from typing import Any, Generic, ParamSpec, Self, TypeVar, Unpack, overload
+
+from msgspec.structs import replace
+
+from oxcart.codec import within_limit
+from oxcart.errors import ConfigError
+from oxcart.handle import AnyHandle, Home, Job
+from oxcart.ids import new_id
+from oxcart.loading import task_name
+from oxcart.options import CallOptions, TaskOptions, Unique, checked_name, checked_options
+from oxcart.plans import Draft, single_job
+from oxcart.record import Jobs, Plan, Traits
+from oxcart.registry import Definition
+from oxcart.rules import RULE_NAMES, with_options
+
+P = ParamSpec("P")
+R_co = TypeVar("R_co", covariant=True)
+Direct_co = TypeVar("Direct_co", covariant=True)
+H_co = TypeVar("H_co", bound=AnyHandle, covariant=True)
+F = TypeVar("F", bound=Callable[..., Any])
+
+DEFAULT_DEDUPE = Unique()
+DEAD_HANDLER_GRACE_MS = 86_400_000
+"""However short its `keep_dead`, a job stays this long for its on_dead handlers to read."""
+
+
+class Enqueueable(ABC, Generic[H_co]):
+    """A call or a flow. Each `enqueue` makes new jobs of it."""
+
+    __slots__ = ()
+
+    @property
+    @abstractmethod
+    def home(self) -> Home: ...
+
+    @abstractmethod
+    def draft(self, id: str) -> Draft:
+        """Its plan, in which the job or flow that stands for it has this id."""
+
+    @abstractmethod
+    def handle(self, id: str, created: bool) -> H_co: ...
+
+    def enqueue(self) -> H_co:
+        id = new_id()
+        existing = self.home.client.enqueue(*self.draft(id))
+        return self.handle(existing.get(id, id), id not in existing)
+
+    async def aenqueue(self) -> H_co:
+        id = new_id()
+        existing = await self.home.client.aenqueue(*self.draft(id))
+        return self.handle(existing.get(id, id), id not in existing)
+
+
+class Call(Enqueueable[Job[R_co]]):
+    """A task with its arguments, which are checked and encoded already."""
+
+    __slots__ = ("args", "parents", "task", "traits")
+
+    def __init__(self, task: "Task[..., R_co, Any]", traits: Traits, args: str) -> None:
+        self.task = task
+        self.traits = traits
+        self.args = args
+        self.parents = task.parents
+
+    def __repr__(self) -> str:
+        return f"<Call of {self.task.name}>"
+
+    @property
+    def home(self) -> Home:
+        return self.task.home
+
+    def handle(self, id: str, created: bool) -> Job[R_co]:
+        return Job(self.task.home, id, created, self.task.definition)
+
+    def draft(self, id: str) -> Draft:
+        if not self.parents:
+            return Draft(single_job(self.traits, id, self.args))
+        # Parents come before their dependants, and one that is shared comes once.
+        ids: dict[Call[Any], str] = {}
+        jobs: list[Jobs] = []
+        unvisited: list[Call[Any]] = [self]
+        while unvisited:
+            call = unvisited[-1]
+            if first := [p for p in call.parents if isinstance(p, Call) and p not in ids]:
+                unvisited += reversed(first)
+            elif unvisited.pop() not in ids:
+                ids[call] = id if call is self else new_id()
+                jobs.append(Jobs(call._joined(ids), [ids[call]], [call.args]))
+        return Draft(Plan(jobs))
+
+    def _joined(self, ids: "dict[Call[Any], str]") -> Traits:
+        if not self.parents:
+            return self.traits
+        traits = self.traits
+        after = dict.fromkeys(ids[p] if isinstance(p, Call) else p for p in self.parents)
+        on_dead, keep_dead = after_death(
+            self.home, traits.task, traits.queue, ids[self], self.task.keep_dead
+        )
+        return replace(traits, after=tuple(after), on_dead=on_dead, keep_dead=keep_dead)
+
+
+class Task(Generic[P, R_co, Direct_co]):
+    """A function that can run as a job. Calling it runs it here and now."""
+
+    def __init__(self, home: Home, definition: Definition) -> None:
+        self.home = home
+        self.definition = definition
+        self.parents: tuple[Call[Any] | str, ...] = ()
+        self._options = definition.options
+        self._max_bytes = definition.rules.max_bytes
+
+    def __repr__(self) -> str:
+        return f"<Task {self.name}>"
+
+    def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Direct_co:
+        if not self.definition.runnable:
+            raise ConfigError(f"{self.name} is only declared here; it can be enqueued, not called")
+        result: Direct_co = self.definition.function(*args, **kwargs)
+        return result
+
+    @property
+    def name(self) -> str:
+        return self.definition.name
+
+    @property
+    def keep_dead(self) -> int | None:
+        return self._options.get("keep_dead")
+
+    @functools.cached_property
+    def traits(self) -> Traits:
+        return self.definition.traits
+
+    def using(self, **options: Unpack[CallOptions]) -> Self:
+        """The same task with other options, for the jobs that are made of it."""
+        given = checked_options(options, CallOptions.__optional_keys__)
+        other = type(self)(self.home, self.definition)
+        merged = other._options = self._options | given
+        other._max_bytes = merged.get("max_bytes", self._max_bytes)
+        other.parents = tuple(map(_as_parent, given["after"])) if "after" in given else self.parents
+        other.traits = _with_changes(self.traits, given, merged)
+        return other
+
+    def call(self, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
+        return self._call_of(self.definition.signature.encode(args, kwargs))
+
+    def call_json(self, arguments: Mapping[str, Any] | str) -> Call[R_co]:
+        """A call from arguments by name, as JSON or as what JSON decodes to."""
+        return self._call_of(self.definition.signature.check(arguments))
+
+    def enqueue(self, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
+        return self._call_of(self.definition.signature.encode(args, kwargs)).enqueue()
+
+    async def aenqueue(self, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
+        return await self._call_of(self.definition.signature.encode(args, kwargs)).aenqueue()
+
+    @overload
+    def on_dead(self, handler: F, /) -> F: ...
+    @overload
+    def on_dead(self, /, **options: Unpack[TaskOptions]) -> Callable[[F], F]: ...
+    def on_dead(self, handler: Any = None, /, **options: Unpack[TaskOptions]) -> Any:
+        """Run `handler(job: JobInfo)` as a job whenever one of this task's goes dead."""
+        return register_on_dead(self.home, self.definition.dead_handlers, handler, options)
+
+    def _call_of(self, data: bytes) -> Call[R_co]:
+        if len(data) > self._max_bytes:
+            within_limit(data, self._max_bytes, f"{self.name}'s arguments")
+        traits, registry = self.traits, self.home.registry
+        if registry.header_sources and (headers := registry.headers()):
+            traits = replace(traits, options=with_options(traits.options, headers=headers))
+        return Call(self, traits, data.decode())
+
+
+def define(
+    home: Home,
+    function: Callable[..., Any],
+    name: str | None,
+    options: Mapping[str, object],
+    *,
+    runnable: bool = True,
+) -> Task[..., Any, Any]:
+    if not callable(function) or isinstance(function, Task):
+        raise ConfigError(f"{function!r} is not a plain function; options go by keyword: name=...")
+    if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
+        raise ConfigError(f"{function.__name__} yields, so calling it runs nothing; use return")
+    name = task_name(function) if name is None else name
+    checked = checked_options(options, TaskOptions.__optional_keys__)
+    definition = Definition(checked_name(name, "name"), function, checked, runnable=runnable)
+    home.registry.add(definition)
+    task: Task[..., Any, Any] = Task(home, definition)
+    functools.update_wrapper(task, function, updated=())
+    return task
+
+
+def register_on_dead(
+    home: Home, handlers: list[Definition], handler: Any, options: Mapping[str, object]
+) -> Any:
+    if handler is None:
+        return functools.partial(register_on_dead, home, handlers, options=options)
+    function = handler.definition.function if isinstance(handler, Task) else handler
+    name = task_name(function) + ":on_dead"
+    # One function may serve several tasks.
+    definition = home.registry.tasks.get(name)
+    if not definition or inspect.unwrap(definition.function) is not inspect.unwrap(function):
+        definition = define(home, _reading_its_job(home, function), name, options).definition
+        definition.handles_dead = True
+    handlers.append(definition)
+    return handler
+
+
+def after_death(
+    home: Home, task: str, queue: str, job_id: str, keep_dead: int | None
+) -> tuple[Plan | None, int | None]:
+    """The plan that follows a job's death, and how long the dead job stays."""
+    letters = home.registry.dead_letters(task, queue, job_id)
+    if not letters:
+        return None, keep_dead
+    plan = Plan([Jobs(traits, [new_id()], [args]) for traits, args in letters])
+    return plan, None if keep_dead is None else max(keep_dead, DEAD_HANDLER_GRACE_MS)
+
+
+def _reading_its_job(home: Home, handler: Callable[..., Any]) -> Any:
+    """The handler as a function of the dead job's id."""
+    parameters = list(inspect.signature(handler).parameters.values())
+    if not parameters:
+        raise ConfigError(f"the on_dead handler {handler.__name__} must take the dead job")
+
+    def blocking(job_id: str, **resources: Any) -> None:
+        handler(Job(home, job_id).info(), **resources)
+
+    async def awaiting(job_id: str, **resources: Any) -> None:
+        await handler(await Job(home, job_id).ainfo(), **resources)
+
+    wrapper: Any = awaiting if inspect.iscoroutinefunction(handler) else blocking
+    first = inspect.Parameter("job_id", inspect.Parameter.POSITIONAL_OR_KEYWORD, annotation=str)
+    functools.update_wrapper(wrapper, handler)
+    wrapper.__signature__ = inspect.Signature([first, *parameters[1:]])
+    return wrapper
+
+
+def _as_parent(parent: object) -> Call[Any] | str:
+    if isinstance(parent, Job):
+        return parent.id
+    if isinstance(parent, Call | str):
+        return parent
+    raise ConfigError(f"after= has {parent!r}; it takes jobs, job ids and calls")
+
+
+def _with_changes(traits: Traits, given: dict[str, Any], merged: dict[str, Any]) -> Traits:
+    if "delay" in given and "at" in given:
+        raise ConfigError("delay= and at= both say when the job is due; give one")
+    changes: dict[str, Any] = {}
+    rules = {}
+    for name, value in given.items():
+        if name in RULE_NAMES:
+            rules[name] = value
+        elif name in ("key", "dedupe"):
+            key, dedupe = merged.get("key"), merged.get("dedupe", DEFAULT_DEDUPE)
+            changes["key"] = dedupe.key(traits.task, key) if key else None
+        elif name in ("delay", "at"):
+            changes |= {"delay": 0, "at": 0, name: value}
+        elif name == "expires":
+            changes["expires_in"], changes["expires_at"] = value
+        elif name == "even_if_failed":
+            changes["tolerant"] = value
+        elif name != "after":
+            changes[name] = value
+    if rules:
+        changes["options"] = with_options(traits.options, **rules)
+    return replace(traits, **changes)
