@@ -11,7 +11,7 @@ import psutil
 from bench import tuning
 from bench.contenders import CONTENDERS, Contender
 from bench.environments import install
-from bench.measures import Figures, Measure
+from bench.measures import Figures, Measure, drain
 from bench.row import BEST_PEER, Row
 from bench.rows import ROWS
 from bench.trial import Trial, TrialFailed
@@ -38,6 +38,10 @@ class Heat:
             backlog=int(workload.backlog * scale),
             seconds=workload.seconds * scale,
         )
+        if row.measure is drain and "concurrency" in settings:
+            # Else a worker could claim most of the jobs before the clock starts.
+            most = max(10, sized.jobs // 10)
+            settings = settings | {"concurrency": min(int(settings["concurrency"]), most)}
         return cls(contender, row.measure, sized, tuple(settings.items()))
 
     def run(self) -> Figures:

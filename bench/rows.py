@@ -153,7 +153,7 @@ FLOWS = (
 
 SMALL = wide("100B", "Drain, 100 B", Workload(80_000, text_bytes=100))
 MEDIUM = wide("10kB", "Drain, 10 kB", Workload(24_000, text_bytes=10_000))
-LARGE = wide("1MB", "Drain, 1 MB", Workload(200, same_size=True, text_bytes=1_000_000), "1MB")
+LARGE = wide("1MB", "Drain, 1 MB", Workload(300, same_size=True, text_bytes=1_000_000), "1MB")
 MODEL = wide("pydantic", "Drain, Pydantic arguments", Workload(60_000, handler="model"))
 FAR = wide("network", "Drain, 1 ms network delay", Workload(80_000, network_delay=0.001), "network")
 FAR = replace(FAR, contenders=("oxcart", NODE))

@@ -34,9 +34,9 @@ def sweep(row: Row, contender: Contender, rounds: int, scale: float) -> None:
     tried: dict[str, float] = {}
 
     def figure(settings: Settings) -> float:
-        label = " ".join(f"{name}={value}" for name, value in settings.items())
+        heat = Heat.of(row, contender, others | settings, scale)
+        label = " ".join(f"{name}={value}" for name, value in heat.settings if name in choices)
         if label not in tried:
-            heat = Heat.of(row, contender, others | settings, scale)
             median = statistics.median(undisturbed(heat)[row.figure] for _ in range(rounds))
             tried[label] = float(f"{median:.3g}")
             print(row.name, contender.name, label, tried[label], row.unit, file=sys.stderr)
