@@ -1,0 +1,16 @@
+"""Every test here runs on both stores, and ends with a check that nothing has leaked."""
+
+from contextlib import closing
+
+import pytest
+
+from tests.support.leaks import assert_no_leaks
+from tests.support.stores import Clock, Driver, open_store
+
+
+@pytest.fixture
+def store(store_url):
+    clock = Clock()
+    with closing(open_store(store_url, clock=clock)) as opened:
+        yield Driver(opened, clock)
+    assert_no_leaks(store_url, "test", unfinished_too=True)

@@ -1,0 +1,168 @@
+import pytest
+
+from oxcart.record import Limits, Window
+from oxcart.store.contract import Configure
+from tests.support.stores import START, numbered
+
+
+def limit(store, **limits):
+    store.send(Configure("q", Limits(**limits)))
+
+
+def test_configure_replaces_only_what_it_is_given(store):
+    store.send(Configure("q", Limits(concurrency=2, rate=Window(1, 5)), "declared", paused=True))
+    store.send(Configure("q", Limits(concurrency=3)))
+    queue = store.queue()
+    assert (queue.limits, queue.declared, queue.paused) == (Limits(concurrency=3), "declared", True)
+    store.send(Configure("q", Limits(), "", paused=False))
+    queue = store.queue()
+    assert (queue.limits, queue.declared, queue.paused) == (None, "", False)
+
+
+def test_a_paused_queue_accepts_jobs_and_starts_none(store):
+    store.send(Configure("q", paused=True))
+    store.add("a")
+    store.add("b", queue="other")
+    reply = store.exchange()
+    assert (reply.claims.ids, reply.next_due) == (["b"], 0)
+    store.send(Configure("q", paused=False))
+    assert store.take() == ["a"]
+
+
+@pytest.mark.parametrize("leaves_by", ["done", "die", "retry"])
+def test_concurrency_holds_across_holders(store, leaves_by):
+    limit(store, concurrency=2)
+    store.add("a", "b", "c", "d")
+    assert store.take(1) + store.take(holder="other") == ["a", "b"]
+    assert store.take() == []
+    getattr(store, leaves_by)("a")
+    assert store.take() == ["c"]
+
+
+def test_a_rate_holds_in_every_span(store):
+    limit(store, rate=Window(3, 1000))
+    store.add(*numbered(9))
+    assert len(store.take(2)) == 2
+    store.wait(600)
+    reply = store.exchange()
+    assert (len(reply.claims.ids), reply.next_due) == (1, START + 1000)
+    store.wait(399)
+    assert store.take() == []
+    store.wait(1)
+    reply = store.exchange()
+    assert (len(reply.claims.ids), reply.next_due) == (2, START + 1600)
+
+
+def test_a_lowered_rate_counts_earlier_starts(store):
+    limit(store, rate=Window(3, 1000))
+    store.add(*numbered(9))
+    for _ in range(3):
+        store.take(1)
+        store.wait(100)
+    limit(store, rate=Window(1, 1000))
+    assert store.exchange().next_due == START + 1200
+
+
+def test_groups_take_turns_with_each_other_and_with_the_rest(store):
+    store.add(*numbered(500), group="big", priority=100)
+    store.add("s1", "s2", group="small")
+    store.add("p1", "p2")
+    turns = [store.take(1)[0] for _ in range(7)]
+    assert turns == ["j00000", "s1", "p1", "j00001", "s2", "p2", "j00002"]
+
+
+def test_a_group_gives_its_highest_priority_first(store):
+    store.add("low", group="g")
+    store.add("high", group="g", priority=1)
+    assert store.take() == ["high", "low"]
+
+
+def test_a_started_job_keeps_its_group_slot_through_retries(store):
+    limit(store, group_concurrency=1)
+    store.add("a1", "a2", group="a")
+    store.add("b1", group="b")
+    store.add("p1", "p2")
+    assert sorted(store.take()) == ["a1", "b1", "p1", "p2"]
+    store.retry("a1", delay=100)
+    assert store.take() == []
+    store.wait(100)
+    store.run("a1")
+    assert store.take() == ["a2"]
+
+
+@pytest.mark.parametrize("ending", ["die", "cancel", "delete", "expire"])
+def test_every_ending_frees_the_group_slot(store, ending):
+    limit(store, group_concurrency=1)
+    store.add("first", group="g", expires_in=50)
+    store.add("second", group="g")
+    store.take()
+    if ending != "die":
+        store.retry("first", delay=100)
+    if ending == "expire":
+        store.wait(100)
+    else:
+        getattr(store, ending)("first")
+    assert store.take() == ["second"]
+
+
+def test_a_redriven_job_waits_for_a_slot_again(store):
+    limit(store, group_concurrency=1)
+    store.add("first", "second", group="g")
+    store.take()
+    store.die("first")
+    store.take()
+    store.redrive("first")
+    assert store.take() == []
+    store.done("second")
+    assert store.take() == ["first"]
+
+
+def test_a_groups_rate_holds_for_first_runs_and_retries_alone(store):
+    limit(store, group_rate=Window(1, 1000))
+    store.add("a1", "a2", group="a")
+    store.add("b1", group="b")
+    assert store.take() == ["a1", "b1"]
+    store.retry("b1")
+    reply = store.exchange()
+    assert (reply.claims, reply.next_due) == (None, START + 1000)
+    store.wait(1000)
+    assert sorted(store.take()) == ["a2", "b1"]
+
+
+@pytest.mark.parametrize("limits", [{"group_concurrency": 1}, {"group_rate": Window(1, 1000)}])
+def test_lifting_a_group_limit_releases_its_jobs(store, limits):
+    limit(store, **limits)
+    store.add("a", "b", "c", group="g")
+    assert store.take() + store.take() == ["a"]
+    limit(store)
+    assert store.take() == ["b", "c"]
+
+
+def test_a_hold_on_the_queue_starts_nothing_until_it_ends(store):
+    store.add("a", "b")
+    store.take(1)
+    store.report("a", "delayed", delay=100, hold="queue")
+    reply = store.exchange()
+    assert reply.claims is None
+    assert reply.next_due == store.queue().held_until == START + 100
+    store.wait(100)
+    assert store.take() == ["b", "a"]
+
+
+def test_resuming_a_queue_lifts_its_hold(store):
+    store.add("a", "b")
+    store.take(1)
+    store.report("a", "delayed", delay=100, hold="queue")
+    store.send(Configure("q", paused=False))
+    assert store.take() == ["b"]
+
+
+def test_a_hold_on_a_group_covers_its_retries_and_spares_other_groups(store):
+    store.add("a1", "a2", "a3", group="a")
+    store.take(2)
+    store.report("a1", "delayed", delay=100, hold="group")
+    store.retry("a2")
+    store.add("b1", group="b")
+    assert store.take() == ["b1"]
+    store.wait(100)
+    assert sorted(store.take()) == ["a1", "a2", "a3"]

@@ -1,0 +1,72 @@
+from oxcart.store.contract import PAGE, Exchange, Note, Sweep
+from oxcart.store.reads import ListCauses
+from tests.support.stores import START, numbered
+
+
+def one_in_each_state(store):
+    store.add("done", "dead", "running")
+    store.take()
+    store.done("done")
+    store.die("dead")
+    store.add("ready", "cancelled")
+    store.cancel("cancelled")
+    store.add("delayed", delay=100)
+    store.add("blocked", after=("running",))
+    return ["delayed", "blocked", "ready", "running", "done", "dead", "cancelled", "unknown"]
+
+
+def test_only_dead_jobs_are_redriven(store):
+    verdicts = store.redrive(*one_in_each_state(store))
+    assert verdicts == ["wrong_state"] * 5 + ["ok", "wrong_state", "missing"]
+
+
+def test_only_unfinished_jobs_are_cancelled(store):
+    assert store.cancel(*one_in_each_state(store)) == ["ok"] * 4 + ["wrong_state"] * 3 + ["missing"]
+    assert store.counts() == {"running": 1, "done": 1, "dead": 1, "cancelled": 4}
+
+
+def test_any_job_but_a_running_one_is_deleted(store):
+    verdicts = store.delete(*one_in_each_state(store))
+    assert verdicts == ["ok"] * 3 + ["wrong_state"] + ["ok"] * 3 + ["missing"]
+    assert (store.counts(), store.send(ListCauses())) == ({"running": 1}, [])
+
+
+def test_jobs_that_have_left_the_given_state_are_left_alone(store):
+    one_in_each_state(store)
+    assert store.delete("dead", "ready", state="dead") == ["ok", "wrong_state"]
+
+
+def test_a_redrive_starts_afresh_but_for_errors_checkpoint_and_first_due_time(store):
+    store.add("a", expires_in=10)
+    store.take()
+    store.send(Exchange("h", notes=[Note("a", 1, progress="half", saved="41")]))
+    store.die("a", tally="[9]", keep_dead=100)
+    store.wait(50)
+    store.redrive("a")
+    store.wait(100)
+    store.sweep()
+    job = store.job("a")
+    assert (job.state, job.ending, len(job.errors)) == ("ready", None, 1)
+    assert (job.extras.tally, job.extras.progress, job.extras.saved) == ("", "", "41")
+    assert (job.record.enqueued_at, job.record.delay) == (START, 0)
+    assert (store.take(), store.send(ListCauses())) == (["a"], [])
+
+
+def test_a_redrive_may_be_spaced_out_and_may_edit_the_arguments(store):
+    store.add("a", "b", "c", args="x" * 5000)
+    for id in store.take():
+        store.die(id)
+    store.redrive("a", "b", "c", delay=10, spacing=2.5, args="mended")
+    assert [store.job(id).extras.due - START for id in "abc"] == [10, 12, 15]
+    assert store.job("a").record.args == "mended"
+
+
+def test_a_sweep_removes_a_page_at_most(store):
+    for prefix in "ab":
+        store.add(*numbered(PAGE, prefix))
+        store.done(*store.take(), keep=10)
+    store.wait(10)
+    assert store.send(Sweep()).backlog
+    assert store.counts() == {"done": PAGE}
+    store.sweep()
+    assert store.counts() == {}
