@@ -1,0 +1,140 @@
+"""Redriving, cancelling and purging the jobs that a filter means."""
+
+import math
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, replace
+from typing import Literal
+
+from oxcart.admin.filters import JobFilter
+from oxcart.admin.listing import UNFINISHED, Listing
+from oxcart.admin.paging import SCAN_STEP
+from oxcart.errors import ConfigError
+from oxcart.options import Rate
+from oxcart.record import State, StoredJob
+from oxcart.store.contract import Store, Transition
+from oxcart.store.reads import GetJob, Now
+
+Action = Literal["redrive", "cancel", "purge"]
+
+ALLOWED_STATES: dict[Action, tuple[State, ...]] = {
+    "redrive": ("dead",),
+    "cancel": UNFINISHED,
+    "purge": ("blocked", "delayed", "ready", "dead", "done", "cancelled"),
+}
+SKIP_REASONS = {
+    "missing": "no such job",
+    "wrong_state": "not in a state that allows it",
+    "key_taken": "another job now has the same key",
+    "parent_dead": "a parent is dead; redrive that first",
+}
+
+
+@dataclass(frozen=True)
+class Report:
+    action: Action
+    changed: int
+    """In a dry run, how many would be tried."""
+    skipped: dict[str, int]
+    """By reason: missing, wrong_state, key_taken or parent_dead."""
+    dry_run: bool = False
+
+
+Progress = Callable[[Report], object]
+
+
+class BulkAction:
+    """One pass over the jobs that matched when it began."""
+
+    def __init__(
+        self, store: Store, action: Action, wanted: JobFilter, rate: float | Rate | None = None
+    ) -> None:
+        allowed = ALLOWED_STATES[action]
+        if wanted.state and wanted.state not in allowed:
+            raise ConfigError(
+                f"cannot {action} jobs that are {wanted.state}, only {', '.join(allowed)} ones"
+            )
+        self._store = store
+        self._action = action
+        self._wanted = replace(
+            wanted, state=wanted.state or (None if action == "cancel" else "dead")
+        )
+        self._spacing = _spacing_ms(rate)
+        self._next_start = 0.0
+        self._verdicts: Counter[str] = Counter()
+        self._behind_parents: list[str] = []
+
+    def rehearse(self) -> Report:
+        if self._wanted.ids is None:
+            self._verdicts["ok"] = self._listing(self._wanted).count()
+        else:
+            self._verdicts["ok"] = sum(map(len, self._named_jobs()))
+        return replace(self._report(), dry_run=True)
+
+    def run(self, progress: Progress | None) -> Report:
+        for ids in self._named_jobs() if self._wanted.ids is not None else self._listed_jobs():
+            for id, verdict in zip(ids, self._apply(ids), strict=True):
+                self._verdicts[verdict] += 1
+                if verdict == "parent_dead":
+                    self._behind_parents.append(id)
+            if progress:
+                progress(self._report())
+        self._recount_dependants()
+        return self._report()
+
+    def _listing(self, wanted: JobFilter) -> Listing:
+        return Listing(self._store, wanted, ALLOWED_STATES[self._action])
+
+    def _listed_jobs(self) -> Iterator[list[str]]:
+        # Jobs that arrive or die again from now on are left alone, so the pass always ends.
+        began = self._store.send(Now())
+        for jobs in self._listing(self._wanted).batches():
+            yield [job.id for job in jobs if _last_change(job) <= began]
+
+    def _named_jobs(self) -> Iterator[list[str]]:
+        """A job that was asked for by id and cannot be changed is reported, not passed over."""
+        named = self._wanted.ids or ()
+        for start in range(0, len(named), SCAN_STEP):
+            ids = named[start : start + SCAN_STEP]
+            listing = self._listing(replace(self._wanted, ids=ids))
+            found = [job.id for jobs in listing.batches() for job in jobs]
+            for id in set(ids).difference(found):
+                self._verdicts["wrong_state" if self._store.send(GetJob(id)) else "missing"] += 1
+            yield found
+
+    def _apply(self, ids: list[str]) -> list[str]:
+        if not ids:
+            return []
+        action = "delete" if self._action == "purge" else self._action
+        request = Transition(action, ids, self._wanted.state or "")
+        if self._spacing:
+            now = self._store.send(Now())
+            request.delay = max(0, math.ceil(self._next_start - now))
+            request.spacing = self._spacing
+            self._next_start = now + request.delay + len(ids) * self._spacing
+        return list(self._store.send(request))
+
+    def _recount_dependants(self) -> None:
+        """Redriving a parent later in the pass has brought its dependants back too."""
+        for id in self._behind_parents:
+            job = self._store.send(GetJob(id))
+            if not job or job.state != "dead":
+                self._verdicts.update(ok=1, parent_dead=-1)
+
+    def _report(self) -> Report:
+        skipped = {reason: n for reason in SKIP_REASONS if (n := self._verdicts[reason])}
+        return Report(self._action, self._verdicts["ok"], skipped)
+
+
+def _last_change(job: StoredJob) -> int:
+    return job.ending.finished_at if job.ending else job.record.enqueued_at
+
+
+def _spacing_ms(rate: float | Rate | None) -> float:
+    if rate is None:
+        return 0
+    if isinstance(rate, Rate):
+        return rate.window().per / rate.limit
+    if isinstance(rate, bool) or not isinstance(rate, int | float) or not 1e-5 <= rate <= 1e9:
+        raise ConfigError(f"rate={rate!r:.80} must be jobs a second, above 0, or Rate(100, per=60)")
+    return 1000 / rate

@@ -1,0 +1,33 @@
+"""Dead jobs, grouped by what they died of."""
+
+from dataclasses import dataclass
+
+from oxcart.handle import Home
+from oxcart.info import JobInfo, job_info
+from oxcart.store.reads import ListCauses, ListJobs
+
+
+@dataclass(frozen=True)
+class Cause:
+    key: str
+    """What `cause=` takes."""
+    task: str
+    error: str
+    place: str
+    count: int
+    sample: JobInfo
+    """The job that died of it last, as a listing has it."""
+
+
+def split_cause(key: str) -> tuple[str, str, str]:
+    task, error, place = [*key.split("|", 2), "", ""][:3]
+    return task, error, place
+
+
+def list_causes(home: Home, limit: int) -> list[Cause]:
+    store = home.client.store
+    return [
+        Cause(key, *split_cause(key), count, job_info(sample, home.registry))
+        for key, count in store.send(ListCauses(limit))
+        for sample in store.send(ListJobs(cause=key, limit=1)).jobs
+    ]

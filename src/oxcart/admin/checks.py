@@ -1,0 +1,128 @@
+"""The doctor, which looks for anything that will go wrong, and the cheap probe of health."""
+
+import socket
+from collections.abc import Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Literal
+
+from oxcart.admin.queues import QueueInfo, list_queues
+from oxcart.admin.workers import WorkerInfo, list_workers
+from oxcart.errors import StoreError
+from oxcart.handle import Home
+from oxcart.record import State
+from oxcart.store.contract import Store
+from oxcart.store.reads import Diagnose, ListJobs, ListSchedules, Now
+from oxcart.units import Duration, duration_ms, to_datetime
+
+OVERDUE_MS = 30_000
+WAITING: tuple[State, ...] = ("ready", "delayed")
+
+
+@dataclass(frozen=True)
+class Check:
+    level: Literal["ok", "warning", "error"]
+    subject: str
+    message: str
+    remedy: str = ""
+
+
+@dataclass(frozen=True)
+class Health:
+    ok: bool
+    problems: list[str]
+
+
+def doctor(home: Home) -> list[Check]:
+    store, checks = home.client.store, []
+    try:
+        checks += [Check(f.level, f.subject, f.message, f.remedy) for f in store.send(Diagnose())]
+        queues, workers = list_queues(home), list_workers(store, jobs=False)
+        checks += _or_ok(_of_queues(queues, workers), "queues", "no job waits without a worker")
+        checks += _or_ok(_of_tasks(store, queues, workers), "tasks", "no unknown task is waiting")
+        checks += _or_ok(_of_schedules(home), "schedules", "none is overdue")
+        checks += _or_ok(_of_dead_jobs(queues), "dead jobs", "there are none")
+    except StoreError as error:
+        # A store that refuses to serve has said why already.
+        if all(check.level != "error" for check in checks):
+            checks.append(Check("error", "store", str(error), "check the URL and the server"))
+    return checks
+
+
+def health(store: Store, *, any_host: bool, within: Duration) -> Health:
+    recent = timedelta(milliseconds=duration_ms(within, "within", zero=False))
+    host, problems = socket.gethostname(), []
+    where = "" if any_host else f" on {host}"
+    try:
+        workers = [
+            worker
+            for worker in list_workers(store, jobs=False)
+            if worker.alive and worker.kind != "http" and (any_host or worker.host == host)
+        ]
+        since = to_datetime(store.send(Now())) - recent
+        if not workers:
+            problems.append(f"no worker is running{where}")
+        elif not any(worker.active_at and worker.active_at >= since for worker in workers):
+            problems.append(f"no worker{where} has fetched work for {recent.total_seconds():g} s")
+        problems += _overdue(store)
+    except StoreError as error:
+        problems.append(str(error))
+    return Health(not problems, problems)
+
+
+def _or_ok(problems: Iterator[Check], subject: str, message: str) -> list[Check]:
+    return list(problems) or [Check("ok", subject, message)]
+
+
+def _of_queues(queues: list[QueueInfo], workers: list[WorkerInfo]) -> Iterator[Check]:
+    for queue in queues:
+        name, jobs = queue.name, sum(queue.counts[state] for state in (*WAITING, "running"))
+        if queue.paused:
+            message = f"{name!r} is paused, with {jobs:,} unfinished"
+            yield Check("warning", "queues", message, f"run `oxcart queue resume APP {name}`")
+        elif jobs and not queue.limits.external and not any(w.takes_from(name) for w in workers):
+            message = f"no worker takes from {name!r}, which has {jobs:,} unfinished"
+            yield Check("error", "queues", message, f"run `oxcart worker APP -q {name}`")
+
+
+def _of_tasks(store: Store, queues: list[QueueInfo], workers: list[WorkerInfo]) -> Iterator[Check]:
+    """Looks at the head of each queue. A job that a worker does not know is soon delayed."""
+    for queue in queues:
+        serving = [w for w in workers if w.takes_from(queue.name) and w.kind != "http"]
+        if not serving or queue.limits.external:
+            continue
+        pages = [
+            store.send(ListJobs(queue.name, state)) for state in WAITING if queue.counts[state]
+        ]
+        waiting = {job.record.task for page in pages for job in page.jobs}
+        for task in sorted(waiting.difference(*(worker.tasks for worker in serving))):
+            message = f"no worker on {queue.name!r} knows the task {task!r}"
+            remedy = "deploy a worker that has it, or add its module to include="
+            yield Check("error", "tasks", message, remedy)
+
+
+def _of_schedules(home: Home) -> Iterator[Check]:
+    store = home.client.store
+    for message in _overdue(store):
+        yield Check("error", "schedules", message, "run `oxcart worker APP`; workers fire them")
+    for name, definition in home.registry.schedules.items():
+        stored = store.send(ListSchedules(name=name)).schedules
+        if [schedule.definition for schedule in stored] != [definition]:
+            message = f"{name!r} is not in force as this code declares it"
+            remedy = "start a worker of this code, or run `oxcart schedule adopt APP`"
+            yield Check("warning", "schedules", message, remedy)
+
+
+def _of_dead_jobs(queues: list[QueueInfo]) -> Iterator[Check]:
+    if dead := sum(queue.counts["dead"] for queue in queues):
+        remedy = "see why with `oxcart dead causes APP`, then redrive or purge them"
+        yield Check("warning", "dead jobs", f"{dead:,} to attend to", remedy)
+
+
+def _overdue(store: Store) -> list[str]:
+    page = store.send(ListSchedules(due=True, limit=10))
+    return [
+        f"the schedule {schedule.name!r} is {(page.now - schedule.next) // 1000:,} s overdue"
+        for schedule in page.schedules
+        if page.now - schedule.next > OVERDUE_MS
+    ]

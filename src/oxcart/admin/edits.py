@@ -1,0 +1,62 @@
+"""Redriving one job with other arguments."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import msgspec
+from msgspec import UNSET, Raw
+
+from oxcart.admin.actions import Report
+from oxcart.admin.queues import limits_in_force
+from oxcart.client import not_found
+from oxcart.codec import CODING_ERRORS, describe, encode_json, within_limit
+from oxcart.errors import InvalidValue
+from oxcart.handle import Home
+from oxcart.info import HIDDEN
+from oxcart.record import Record
+from oxcart.rules import Rules, read_options
+from oxcart.store.contract import Transition
+from oxcart.store.reads import GetJob
+from oxcart.task import Task
+
+# Raw values pass through as they were written, so no number is rounded on the way.
+_decode_fields = msgspec.json.Decoder(dict[str, Raw]).decode
+HIDDEN_JSON = Raw(encode_json(HIDDEN))
+
+
+def redrive_with(
+    home: Home, job_id: str, changes: Mapping[str, Any] | str, *, dry_run: bool
+) -> Report:
+    store = home.client.store
+    job = store.send(GetJob(job_id))
+    if job is None:
+        raise not_found(job_id)
+    args = _edited(home, job.record, _fields_of(changes))
+    if dry_run:
+        verdict = "ok" if job.state == "dead" else "wrong_state"
+    else:
+        [verdict] = store.send(Transition("redrive", [job_id], args=args))
+    return Report("redrive", int(verdict == "ok"), {} if verdict == "ok" else {verdict: 1}, dry_run)
+
+
+def _fields_of(changes: Mapping[str, Any] | str) -> dict[str, Raw]:
+    try:
+        return _decode_fields(changes if isinstance(changes, str) else encode_json(changes))
+    except CODING_ERRORS as error:
+        problem = f"must be a JSON object, by name: {describe(error)}"
+        raise InvalidValue(f"the new arguments {problem}") from None
+
+
+def _edited(home: Home, record: Record, changes: dict[str, Raw]) -> str:
+    old, options = _decode_fields(record.args or "{}"), read_options(record.options)
+    # A form that was filled in from a job's page sends a secret back as it was shown.
+    changes = {k: v for k, v in changes.items() if not (k in old and v == HIDDEN_JSON)}
+    home.registry.load()
+    if record.task not in home.registry.tasks and limits_in_force(home, record.queue).external:
+        return within_limit(encode_json(old | changes), Rules().max_bytes, "the new arguments")
+    task: Task[..., Any, Any] = Task(home, home.registry.find(record.task))
+    if options.max_bytes is not UNSET:
+        task = task.using(max_bytes=options.max_bytes)
+    # An argument that the task no longer takes may be just what the job died of.
+    kept = {name: value for name, value in old.items() if name in task.definition.signature.codecs}
+    return task.call_json(kept | changes).args

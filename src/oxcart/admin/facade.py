@@ -1,0 +1,233 @@
+"""`app.admin`."""
+
+from collections.abc import Iterator, Mapping
+from datetime import datetime
+from typing import Any, Unpack
+
+from oxcart.admin import causes, checks, edits, flows, metrics, queues, schedules, workers
+from oxcart.admin.actions import BulkAction, Progress, Report
+from oxcart.admin.causes import Cause
+from oxcart.admin.checks import Check, Health
+from oxcart.admin.filters import Filters, FlowFilter, JobFilter, checked_filter
+from oxcart.admin.listing import Listing
+from oxcart.admin.metrics import Metrics
+from oxcart.admin.paging import MAX_LIMIT, Page, clamped, every_item
+from oxcart.admin.queues import QueueInfo
+from oxcart.admin.schedules import ScheduleInfo
+from oxcart.admin.workers import WorkerInfo
+from oxcart.handle import Flow, Home, Job
+from oxcart.info import FlowInfo, JobInfo, job_info
+from oxcart.limits import QueueOptions
+from oxcart.options import Rate
+from oxcart.record import State
+from oxcart.schedule import Schedule, Timing
+from oxcart.store.contract import MAX_RUNS, Store
+from oxcart.store.reads import Now
+from oxcart.task import Call
+from oxcart.units import Duration, to_datetime
+
+
+class Admin:
+    """Reads and mends an app's jobs. Every call blocks.
+
+    Jobs are chosen by a JobFilter, by its fields as keywords, or both.
+    """
+
+    def __init__(self, home: Home) -> None:
+        self._home = home
+
+    @property
+    def _store(self) -> Store:
+        return self._home.client.store
+
+    @property
+    def location(self) -> str:
+        """The store's URL, without credentials."""
+        return self._store.location
+
+    def now(self) -> datetime:
+        """The store's clock, which every time in a result is on."""
+        return to_datetime(self._store.send(Now()))
+
+    # Jobs
+
+    def counts(self, queue: str | None = None) -> dict[State, int]:
+        return queues.count_jobs(self._home, queue)
+
+    def count(self, filter: JobFilter | None = None, /, **filters: Unpack[Filters]) -> int:
+        """At once by state and queue, or for dead jobs by task, error and cause; else a scan."""
+        return Listing(self._store, self._checked(filter, filters)).count()
+
+    def job(self, id: str) -> JobInfo:
+        return Job[Any](self._home, id).info()
+
+    def jobs(
+        self, filter: JobFilter | None = None, /, **filters: Unpack[Filters]
+    ) -> Iterator[JobInfo]:
+        """Read as they are needed. Each has only its last error; `job` has everything."""
+        batches = Listing(self._store, self._checked(filter, filters)).batches()
+        return (job_info(job, self._home.registry) for jobs in batches for job in jobs)
+
+    def page(
+        self, filter: JobFilter | None = None, cursor: str | None = None, limit: int = 50
+    ) -> Page[JobInfo]:
+        """It reads a bounded number of jobs, so only an empty cursor means the end."""
+        page = Listing(self._store, self._checked(filter, {})).page(cursor, clamped(limit))
+        return Page([job_info(job, self._home.registry) for job in page.items], page.cursor)
+
+    def causes(self, limit: int = 100) -> list[Cause]:
+        """The dead jobs by task, error type and place, commonest first."""
+        return causes.list_causes(self._home, clamped(limit))
+
+    def redrive(
+        self,
+        filter: JobFilter | None = None,
+        /,
+        *,
+        rate: float | Rate | None = None,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> Report:
+        """Give dead jobs all their attempts again. `rate` spreads out when they become due."""
+        action = BulkAction(self._store, "redrive", self._checked(filter, filters), rate)
+        return action.rehearse() if dry_run else action.run(progress)
+
+    def redrive_with(
+        self, id: str, args: Mapping[str, Any] | str, *, dry_run: bool = False
+    ) -> Report:
+        """Redrive one job with these arguments, as JSON, in place of those of the same names."""
+        return edits.redrive_with(self._home, id, args, dry_run=dry_run)
+
+    def cancel(
+        self,
+        filter: JobFilter | None = None,
+        /,
+        *,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> Report:
+        """Cancel unfinished jobs. Those that are running are stopped by their workers."""
+        action = BulkAction(self._store, "cancel", self._checked(filter, filters))
+        return action.rehearse() if dry_run else action.run(progress)
+
+    def purge(
+        self,
+        filter: JobFilter | None = None,
+        /,
+        *,
+        dry_run: bool = False,
+        progress: Progress | None = None,
+        **filters: Unpack[Filters],
+    ) -> Report:
+        """Delete jobs for good: dead ones, unless another `state` is given."""
+        action = BulkAction(self._store, "purge", self._checked(filter, filters))
+        return action.rehearse() if dry_run else action.run(progress)
+
+    def _checked(self, filter: JobFilter | None, filters: Filters) -> JobFilter:
+        return checked_filter(self._home.registry, filter, filters)
+
+    # Queues
+
+    def queues(self) -> list[QueueInfo]:
+        return queues.list_queues(self._home)
+
+    def queue(self, name: str) -> QueueInfo:
+        return queues.get_queue(self._home, name)
+
+    def pause(self, queue: str) -> QueueInfo:
+        """Start no more of its jobs. Running ones finish, and new ones are accepted."""
+        return queues.set_paused(self._home, queue, True)
+
+    def resume(self, queue: str) -> QueueInfo:
+        return queues.set_paused(self._home, queue, False)
+
+    def set_limits(self, queue: str, **options: Unpack[QueueOptions]) -> QueueInfo:
+        """Change the limits given, until a deploy declares others. It makes a queue if need be."""
+        return queues.set_limits(self._home, queue, options)
+
+    # Schedules
+
+    def schedules(self, *, last_runs: bool = True) -> Iterator[ScheduleInfo]:
+        """By name. Reading `last_run` takes a request for each, which a scrape can go without."""
+        return every_item(
+            lambda cursor: schedules.schedule_page(
+                self._home, cursor, MAX_LIMIT, last_runs=last_runs
+            )
+        )
+
+    def schedule_page(self, cursor: str | None = None, limit: int = 50) -> Page[ScheduleInfo]:
+        return schedules.schedule_page(self._home, cursor, clamped(limit), last_runs=True)
+
+    def schedule(self, name: str) -> ScheduleInfo:
+        return schedules.get_schedule(self._home, name)
+
+    def create_schedule(self, name: str, call: Call[Any], **timing: Unpack[Timing]) -> ScheduleInfo:
+        """Make or replace a schedule that no deploy touches."""
+        return schedules.create_schedule(self._home, name, call, timing)
+
+    def delete_schedule(self, name: str) -> None:
+        schedules.delete_schedule(self._home, name)
+
+    def pause_schedule(self, name: str) -> ScheduleInfo:
+        return schedules.set_schedule_paused(self._home, name, True)
+
+    def resume_schedule(self, name: str) -> ScheduleInfo:
+        """The ticks that passed while it was paused are not caught up."""
+        return schedules.set_schedule_paused(self._home, name, False)
+
+    def run_schedule(self, name: str) -> Flow[None]:
+        """Start a run now, even if it is paused."""
+        return Schedule(self._home, self.schedule(name).name).run()
+
+    def runs(self, name: str, limit: int = MAX_RUNS) -> list[FlowInfo]:
+        """A schedule's history, newest first, with the ticks that were skipped or missed."""
+        return flows.list_runs(self._store, self.schedule(name).name, clamped(limit))
+
+    def adopt_schedules(self) -> None:
+        """Put this code's declarations in force now, over those of any later release."""
+        from oxcart.worker.declarations import declare
+
+        self._home.registry.load()
+        self._home.client.run(declare(self._home, force=True))
+
+    # Flows
+
+    def flow(self, id: str) -> FlowInfo:
+        """A flow or a run, with its trail."""
+        return Flow[Any](self._home, id).info()
+
+    def flows(self, filter: FlowFilter | None = None) -> Iterator[FlowInfo]:
+        """Newest first, without their trails."""
+        return every_item(lambda cursor: self.flow_page(filter, cursor, MAX_LIMIT))
+
+    def flow_page(
+        self, filter: FlowFilter | None = None, cursor: str | None = None, limit: int = 50
+    ) -> Page[FlowInfo]:
+        return flows.flow_page(self._store, filter or FlowFilter(), cursor, clamped(limit))
+
+    def find_flow(self, key: str | int, *, name: str | None = None) -> FlowInfo | None:
+        """The newest flow that was enqueued with this key, with its trail. It is a scan."""
+        found = next(self.flows(FlowFilter(key=str(key), name=name)), None)
+        return self.flow(found.id) if found else None
+
+    def cancel_flow(self, id: str) -> bool:
+        """Cancel a flow or a run, with its unfinished members. False if it has ended."""
+        return Flow[Any](self._home, self.flow(id).id).cancel()
+
+    # The whole
+
+    def workers(self, *, jobs: bool = True) -> list[WorkerInfo]:
+        return workers.list_workers(self._store, jobs=jobs)
+
+    def metrics(self, *, history: bool = True) -> Metrics:
+        return metrics.read_metrics(self._home, history=history)
+
+    def doctor(self) -> list[Check]:
+        """Check the store's set-up, and that every waiting job has a worker that can run it."""
+        return checks.doctor(self._home)
+
+    def health(self, *, any_host: bool = False, within: Duration = 60) -> Health:
+        """Whether a worker on this host has fetched work `within`, and no schedule is overdue."""
+        return checks.health(self._store, any_host=any_host, within=within)

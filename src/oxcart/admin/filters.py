@@ -1,0 +1,144 @@
+"""Which jobs or flows an operator means. Every field that is given must match."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, replace
+from typing import TypedDict, get_args
+
+from oxcart.errors import ConfigError, nearest
+from oxcart.info import users_key
+from oxcart.options import CHECKS
+from oxcart.record import STATES, Extras, FlowKind, StoredFlow, StoredJob
+from oxcart.registry import Registry
+
+FLOW_KINDS = tuple(kind for kind in get_args(FlowKind) if kind != "run")
+FLOW_STATES = ("delayed", "running", "done", "dead", "cancelled")
+NO_EXTRAS = Extras()
+
+
+@dataclass(frozen=True, kw_only=True)
+class JobFilter:
+    state: str | None = None
+    """delayed, blocked, ready, running, done, dead or cancelled."""
+    queue: str | None = None
+    """A queue's name."""
+    task: str | None = None
+    """A task's name, or its last part."""
+    error: str | None = None
+    """The type of the last error, such as TimeoutError."""
+    message: str | None = None
+    """Text in the last error's message, in any case."""
+    cause: str | None = None
+    """A cause of death: "task|error type|place"."""
+    flow: str | None = None
+    """A flow's or run's id. Without a state, its members that are unfinished or dead."""
+    group: str | None = None
+    """The group that the job was enqueued with."""
+    key: str | None = None
+    """The key that the job was enqueued with."""
+    ids: Sequence[str] | None = None
+    """Only these jobs. An empty list matches none."""
+
+    def matches(self, job: StoredJob) -> bool:
+        """Leaves `flow` and `ids` to the listing, which picks its index by them."""
+        record, extras = job.record, job.extras or NO_EXTRAS
+        if (self.error or self.message) and not job.errors:
+            return False
+        return (
+            self.state in (None, job.state)
+            and self.queue in (None, record.queue)
+            and self.task in (None, record.task)
+            and self.cause in (None, extras.cause)
+            and self.group in (None, extras.group)
+            and (not self.key or self.key == users_key(extras.key))
+            and (not self.error or is_error_type(job.errors[-1].type, self.error))
+            and (not self.message or self.message.casefold() in job.errors[-1].message.casefold())
+        )
+
+
+class Filters(TypedDict, total=False):
+    """A JobFilter's fields, as keywords."""
+
+    state: str | None
+    queue: str | None
+    task: str | None
+    error: str | None
+    message: str | None
+    cause: str | None
+    flow: str | None
+    group: str | int | None
+    key: str | int | None
+    ids: Iterable[str] | None
+
+
+@dataclass(frozen=True, kw_only=True)
+class FlowFilter:
+    kind: str | None = None
+    """pipeline, batch or topic."""
+    state: str | None = None
+    """delayed, running, done, dead or cancelled."""
+    name: str | None = None
+    """The flow's name."""
+    key: str | None = None
+    """The key that the flow was enqueued with."""
+
+    def check(self) -> None:
+        for name, value in vars(self).items():
+            _checked_text(value, name)
+        _check_choice(self.kind, "kind", FLOW_KINDS)
+        _check_choice(self.state, "state", FLOW_STATES)
+
+    def matches(self, flow: StoredFlow) -> bool:
+        return (
+            self.kind in (None, flow.kind)
+            and self.state in (None, flow.state)
+            and self.name in (None, flow.name)
+            and self.key in (None, users_key(flow.key))
+        )
+
+
+def is_error_type(recorded: str, wanted: str) -> bool:
+    return recorded == wanted or recorded.endswith(f".{wanted}")
+
+
+def checked_filter(registry: Registry, base: JobFilter | None, changes: Filters) -> JobFilter:
+    """One filter, with its task's whole name and its ids in order."""
+    for name in changes.keys() - Filters.__optional_keys__:
+        raise ConfigError(f"{name!r} is not a filter; {nearest(name, Filters.__optional_keys__)}")
+    if not isinstance(base, JobFilter | None):
+        raise ConfigError(f"{base!r:.80} is not a JobFilter; filters go by keyword, as in ids=[id]")
+    fields = vars(base or JobFilter()) | dict(changes)
+    ids = fields.pop("ids")
+    texts = {name: _checked_text(value, name) for name, value in fields.items()}
+    chosen = JobFilter(**texts, ids=None if ids is None else _checked_ids(ids))
+    _check_choice(chosen.state, "state", STATES)
+    return replace(chosen, task=_whole_name(registry, chosen.task)) if chosen.task else chosen
+
+
+def _checked_text(value: object, name: str) -> str | None:
+    # An empty value is often an unset variable, and must not widen a purge to everything.
+    if value == "":
+        raise ConfigError(f"{name}= is empty; give a value, or leave the filter out")
+    text: str = CHECKS["key"](value, name)
+    return text or None
+
+
+def _checked_ids(ids: object) -> tuple[str, ...]:
+    if isinstance(ids, str) or not isinstance(ids, Iterable):
+        raise ConfigError(f"ids={ids!r:.80} must be a list of job ids")
+    return tuple(sorted({_checked_text(id, "ids") or "" for id in ids}))
+
+
+def _check_choice(value: str | None, name: str, choices: Sequence[str]) -> None:
+    if value is not None and value not in choices:
+        raise ConfigError(f"{name}={value!r:.80} is unknown; {nearest(value.lower(), choices)}")
+
+
+def _whole_name(registry: Registry, task: str) -> str:
+    """A name that this code does not know stands as it is: another release may have had it."""
+    registry.load()
+    named = sorted(name for name in registry.tasks if name.endswith(f".{task}"))
+    if task in registry.tasks or not named:
+        return task
+    if len(named) > 1:
+        raise ConfigError(f"task={task!r} could be {' or '.join(named)}; give the whole name")
+    return named[0]

@@ -1,0 +1,39 @@
+"""Listing flows, and the runs of a schedule."""
+
+from functools import partial
+
+from oxcart.admin.filters import FlowFilter
+from oxcart.admin.paging import (
+    SCAN_BUDGET,
+    SCAN_STEP,
+    Page,
+    read_cursor,
+    read_matches,
+    write_cursor,
+)
+from oxcart.info import FlowInfo, flow_info
+from oxcart.record import StoredFlow
+from oxcart.store.contract import MAX_RUNS, Store
+from oxcart.store.reads import ListFlows
+
+
+def flow_page(store: Store, wanted: FlowFilter, cursor: str | None, limit: int) -> Page[FlowInfo]:
+    def read(position: str, size: int) -> tuple[list[StoredFlow], str]:
+        page = store.send(ListFlows(cursor=position, limit=size))
+        return page.flows, page.cursor
+
+    wanted.check()
+    [position] = read_cursor(wanted, cursor, 1)
+    flows: list[StoredFlow] = []
+    for _ in range(SCAN_BUDGET // SCAN_STEP):
+        room = limit - len(flows)
+        size = min(room, SCAN_STEP) if wanted == FlowFilter() else SCAN_STEP
+        found, position, _ = read_matches(partial(read, position), wanted.matches, size, room)
+        flows += found
+        if not position or len(flows) == limit:
+            break
+    return Page(list(map(flow_info, flows)), write_cursor(wanted, position) if position else None)
+
+
+def list_runs(store: Store, schedule: str, limit: int) -> list[FlowInfo]:
+    return list(map(flow_info, store.send(ListFlows(schedule, limit=min(limit, MAX_RUNS))).flows))

@@ -1,0 +1,139 @@
+"""Finding the jobs that a filter means, in the narrowest of the store's indexes."""
+
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import partial
+from typing import NamedTuple
+
+from oxcart.admin.causes import split_cause
+from oxcart.admin.filters import NO_EXTRAS, JobFilter, is_error_type
+from oxcart.admin.paging import (
+    SCAN_BUDGET,
+    SCAN_STEP,
+    Page,
+    read_cursor,
+    read_matches,
+    write_cursor,
+)
+from oxcart.record import State, StoredJob
+from oxcart.store.contract import PAGE, Store
+from oxcart.store.reads import GetJob, ListCauses, ListJobs, ListQueues
+
+# The order in which a job passes through them, so that a scan does not miss one that moves on.
+UNFINISHED: tuple[State, ...] = ("blocked", "delayed", "ready", "running")
+ORDER: tuple[State, ...] = (*UNFINISHED, "dead", "done", "cancelled")
+REQUEST_COST = 10
+"""What a request takes from a page's budget, beyond the jobs that it reads."""
+
+
+class Lane(NamedTuple):
+    """One list in the store: a queue's jobs in a state, a cause's, a flow's, or a single job."""
+
+    name: str
+    """Lanes are read in the order of their names."""
+    size: int | None = None
+    """How many of its jobs match, if the store's counts tell."""
+    queue: str = ""
+    state: State = "ready"
+    cause: str = ""
+    flow: str = ""
+    id: str = ""
+
+
+class Listing:
+    def __init__(self, store: Store, wanted: JobFilter, states: tuple[State, ...] = ORDER) -> None:
+        self._store = store
+        self._wanted = wanted
+        self._states = tuple(state for state in states if wanted.state in (None, state))
+
+    def page(self, cursor: str | None, limit: int) -> Page[StoredJob]:
+        index, start, position = read_cursor(self._wanted, cursor, 3)
+        index, lanes = self._lanes(index)
+        jobs: list[StoredJob] = []
+        budget = SCAN_BUDGET
+        for lane in lanes:
+            if lane.name < start:
+                continue
+            position = position if lane.name == start else ""
+            while True:
+                room = limit - len(jobs)
+                if not room or budget <= 0:
+                    return Page(jobs, write_cursor(self._wanted, index, lane.name, position))
+                size = SCAN_STEP if lane.size is None else min(room, SCAN_STEP)
+                read, matches = partial(self._read, lane, position), partial(self._matches, lane)
+                found, position, scanned = read_matches(read, matches, size, room)
+                jobs += found
+                budget -= scanned + REQUEST_COST
+                if not position:
+                    break
+        return Page(jobs, None)
+
+    def batches(self) -> Iterator[list[StoredJob]]:
+        """Every match, a request at a time. A batch may be empty."""
+        for lane in self._lanes("")[1]:
+            position = ""
+            while True:
+                jobs, position = self._read(lane, position, SCAN_STEP)
+                yield [job for job in jobs if self._matches(lane, job)]
+                if not position:
+                    break
+
+    def count(self) -> int:
+        sizes = [lane.size for lane in self._lanes("")[1]]
+        if None in sizes:
+            return sum(map(len, self.batches()))
+        return sum(filter(None, sizes))
+
+    def _read(self, lane: Lane, position: str, size: int) -> tuple[list[StoredJob], str]:
+        if lane.id:
+            job = self._store.send(GetJob(lane.id))
+            return [job] if job else [], ""
+        request = ListJobs(lane.queue, lane.state, lane.cause, lane.flow, position, size)
+        page = self._store.send(request)
+        return page.jobs, page.cursor
+
+    def _matches(self, lane: Lane, job: StoredJob) -> bool:
+        extras = job.extras or NO_EXTRAS
+        in_flow = self._wanted.flow in (None, lane.flow, extras.flow, extras.run)
+        return in_flow and job.state in self._states and self._wanted.matches(job)
+
+    def _lanes(self, index: str) -> tuple[str, list[Lane]]:
+        """A listing stays with the `index` that its first page chose."""
+        wanted = self._wanted
+        if wanted.ids is not None:
+            return "ids", [Lane(id, id=id) for id in wanted.ids]
+        if wanted.flow and wanted.state not in ("done", "cancelled"):
+            return "flow", [Lane("flow", flow=wanted.flow)]
+        narrows_cause = self._states == ("dead",) and (wanted.task or wanted.error)
+        if wanted.cause or (narrows_cause and index != "queues"):
+            causes = dict(self._store.send(ListCauses(PAGE)))
+            # The store lists only a page of causes. With more, some would be missed.
+            if wanted.cause or index or len(causes) < PAGE:
+                return "causes", self._cause_lanes(causes)
+        return "queues", self._queue_lanes()
+
+    def _cause_lanes(self, causes: dict[str, int]) -> list[Lane]:
+        wanted, lanes = self._wanted, []
+        rest = replace(wanted, state=None, task=None, error=None, cause=None)
+        counted = causes if rest == JobFilter() else {}
+        for key in [wanted.cause] if wanted.cause else sorted(causes):
+            task, error, _ = split_cause(key)
+            if wanted.task in (None, task) and is_error_type(error, wanted.error or error):
+                lanes.append(Lane(key, counted.get(key), cause=key))
+        return lanes if "dead" in self._states else []
+
+    def _queue_lanes(self) -> list[Lane]:
+        is_counted = replace(self._wanted, state=None, queue=None) == JobFilter()
+        lanes = [
+            Lane(
+                f"{ORDER.index(state)} {queue.name}",
+                count if is_counted else None,
+                queue.name,
+                state,
+            )
+            for queue in self._store.send(ListQueues())
+            if self._wanted.queue in (None, queue.name)
+            for state in self._states
+            if (count := queue.counts.get(state))
+        ]
+        return sorted(lanes, key=lambda lane: lane.name)

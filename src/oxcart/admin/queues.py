@@ -1,0 +1,118 @@
+"""Queues: their depth, their limits, and pausing them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+
+from oxcart.errors import NotFound, nearest
+from oxcart.handle import Home
+from oxcart.limits import QueueOptions, changed_limits
+from oxcart.options import Rate, checked_name
+from oxcart.record import STATES, Limits, State, StoredQueue, Window
+from oxcart.rules import Rules, read_options, to_json
+from oxcart.store.contract import Configure
+from oxcart.store.reads import ListQueues, Now
+from oxcart.units import to_datetime
+
+
+@dataclass(frozen=True)
+class QueueLimits:
+    concurrency: int | None
+    rate: Rate | None
+    group_concurrency: int | None
+    group_rate: Rate | None
+    max_done: int | None
+    external: bool
+    attempts: int | None
+    """Of an external queue. Elsewhere each task has its own."""
+
+
+@dataclass(frozen=True)
+class QueueInfo:
+    name: str
+    counts: dict[State, int]
+    paused: bool
+    held_until: datetime | None
+    """Set while a handler's `Snooze(queue=True)` holds it."""
+    oldest_age: float | None
+    """Seconds for which the oldest ready job has been due."""
+    limits: QueueLimits
+
+
+def list_queues(home: Home) -> list[QueueInfo]:
+    queues, now = _all_queues(home), home.client.store.send(Now())
+    return [_queue_info(home, queues[name], now) for name in sorted(queues)]
+
+
+def get_queue(home: Home, name: str) -> QueueInfo:
+    queues = _all_queues(home)
+    if name not in queues:
+        raise NotFound(f"there is no queue {name!r:.80}; {nearest(str(name), queues)}")
+    return _queue_info(home, queues[name], home.client.store.send(Now()))
+
+
+def count_jobs(home: Home, queue: str | None) -> dict[State, int]:
+    queues = [q for q in home.client.store.send(ListQueues()) if queue in (None, q.name)]
+    return {state: sum(q.counts.get(state, 0) for q in queues) for state in STATES}
+
+
+def set_paused(home: Home, name: str, paused: bool) -> QueueInfo:
+    # Pausing a misspelt name would leave the real queue running.
+    get_queue(home, name)
+    home.client.store.send(Configure(name, paused=paused))
+    return get_queue(home, name)
+
+
+def set_limits(home: Home, name: str, options: QueueOptions) -> QueueInfo:
+    limits = changed_limits(limits_in_force(home, checked_name(name, "queue")), **options)
+    stored = _all_queues(home).get(name)
+    declared = None
+    if name in home.registry.queues and not (stored and stored.declared):
+        # Otherwise the first worker would take the code's limits for news, and undo this.
+        declared = to_json(home.registry.queues[name])
+    home.client.store.send(Configure(name, limits, declared))
+    return get_queue(home, name)
+
+
+def limits_in_force(home: Home, name: str) -> Limits:
+    return _limits_of(home, _all_queues(home).get(name) or StoredQueue(name, {}))
+
+
+def _all_queues(home: Home) -> dict[str, StoredQueue]:
+    """With those that only the code knows of so far."""
+    registry = home.registry
+    registry.load()
+    tasks = [task for task in registry.tasks.values() if not task.handles_dead]
+    in_code = [*registry.queues, *(task.options.get("queue", "default") for task in tasks)]
+    stored = {queue.name: queue for queue in home.client.store.send(ListQueues())}
+    return {name: StoredQueue(name, {}) for name in in_code} | stored
+
+
+def _limits_of(home: Home, queue: StoredQueue) -> Limits:
+    not_yet_applied = None if queue.declared else home.registry.queues.get(queue.name)
+    return queue.limits or not_yet_applied or Limits()
+
+
+def _queue_info(home: Home, queue: StoredQueue, now: int) -> QueueInfo:
+    limits = _limits_of(home, queue)
+    return QueueInfo(
+        name=queue.name,
+        counts={state: queue.counts.get(state, 0) for state in STATES},
+        paused=queue.paused,
+        held_until=to_datetime(queue.held_until) if queue.held_until > now else None,
+        oldest_age=max(0, now - queue.oldest_ready_at) / 1000 if queue.oldest_ready_at else None,
+        limits=QueueLimits(
+            concurrency=limits.concurrency or None,
+            rate=_rate_of(limits.rate),
+            group_concurrency=limits.group_concurrency or None,
+            group_rate=_rate_of(limits.group_rate),
+            max_done=limits.max_done or None,
+            external=limits.external,
+            attempts=read_options(limits.options).over(Rules()).attempts
+            if limits.external
+            else None,
+        ),
+    )
+
+
+def _rate_of(window: Window | None) -> Rate | None:
+    return Rate(window.limit, window.per / 1000) if window else None

@@ -1,0 +1,139 @@
+"""Schedules as operators see and change them."""
+
+from dataclasses import dataclass
+from datetime import datetime
+from typing import Any
+
+from oxcart.admin.flows import list_runs
+from oxcart.admin.paging import Page, read_cursor, write_cursor
+from oxcart.errors import ConfigError, NotFound, nearest
+from oxcart.handle import Home
+from oxcart.info import FlowInfo, job_info
+from oxcart.options import checked_name
+from oxcart.record import Record, StoredJob, StoredSchedule
+from oxcart.schedule import Missed, Overlap, Timing, define_schedule, new_schedule, read_spec
+from oxcart.store.contract import PauseSchedule, SaveSchedules
+from oxcart.store.reads import ListSchedules
+from oxcart.task import Call
+from oxcart.units import to_optional_datetime
+
+
+class ScheduleIsDeclared(ConfigError):
+    """The schedule is in the code, so only a deploy can replace or delete it."""
+
+
+@dataclass(frozen=True)
+class ScheduleInfo:
+    name: str
+    task: str
+    queue: str
+    args: dict[str, Any]
+    """With secrets hidden."""
+    cron: str | None
+    every: float | None
+    """In seconds."""
+    tz: str
+    missed: Missed
+    overlap: Overlap
+    declared: bool
+    """It comes from the code, not from an operator."""
+    paused: bool
+    next_tick: datetime | None
+    """None while it is paused, and until a worker first brings it to the store."""
+    lateness: float
+    """Seconds for which the next tick has been due."""
+    last_tick: datetime | None
+    last_success: datetime | None
+    last_run: FlowInfo | None
+
+
+def schedule_page(
+    home: Home, cursor: str | None, limit: int, *, last_runs: bool
+) -> Page[ScheduleInfo]:
+    [after] = read_cursor("schedules", cursor, 1)
+    page = home.client.store.send(ListSchedules(cursor=after, limit=limit))
+    known = _declared(home) | {schedule.name: schedule for schedule in page.schedules}
+    names = sorted(name for name in known if name > after)
+    return Page(
+        [_schedule_info(home, known[name], page.now, last_runs) for name in names[:limit]],
+        write_cursor("schedules", names[:limit][-1]) if page.cursor or names[limit:] else None,
+    )
+
+
+def get_schedule(home: Home, name: str) -> ScheduleInfo:
+    return _schedule_info(home, *_existing(home, name), last_run=True)
+
+
+def create_schedule(home: Home, name: str, call: Call[Any], timing: Timing) -> ScheduleInfo:
+    definition = define_schedule(call, **timing)
+    old, now = _find(home, name)
+    _refuse_if_declared(old, "replace")
+    home.client.store.send(SaveSchedules([new_schedule(name, definition, now, declared=False)]))
+    return get_schedule(home, name)
+
+
+def delete_schedule(home: Home, name: str) -> None:
+    _refuse_if_declared(_existing(home, name)[0], "delete")
+    home.client.store.send(SaveSchedules(delete=[name]))
+
+
+def set_schedule_paused(home: Home, name: str, paused: bool) -> ScheduleInfo:
+    schedule, now = _existing(home, name)
+    from_now = new_schedule(name, schedule.definition, now, declared=schedule.declared)
+    if not schedule.next:
+        home.client.store.send(SaveSchedules([from_now]))
+    home.client.store.send(PauseSchedule(name, paused, from_now.next))
+    return get_schedule(home, name)
+
+
+def _declared(home: Home) -> dict[str, StoredSchedule]:
+    """The code's schedules, as they stand before a worker has stored them: without a cursor."""
+    home.registry.load()
+    declared = home.registry.schedules
+    return {name: StoredSchedule(name, declared[name], 0, declared=True) for name in declared}
+
+
+def _find(home: Home, name: str) -> tuple[StoredSchedule | None, int]:
+    page = home.client.store.send(ListSchedules(name=checked_name(name, "name")))
+    return page.schedules[0] if page.schedules else _declared(home).get(name), page.now
+
+
+def _existing(home: Home, name: str) -> tuple[StoredSchedule, int]:
+    schedule, now = _find(home, name)
+    if not schedule:
+        names = [other.name for other in schedule_page(home, None, 500, last_runs=False).items]
+        raise NotFound(f"there is no schedule {name!r}; {nearest(name, names)}")
+    return schedule, now
+
+
+def _refuse_if_declared(schedule: StoredSchedule | None, verb: str) -> None:
+    if schedule and schedule.declared:
+        raise ScheduleIsDeclared(
+            f"the schedule {schedule.name!r} is declared in code, so only a deploy can {verb} it; "
+            "pause it to stop it now"
+        )
+
+
+def _schedule_info(home: Home, schedule: StoredSchedule, now: int, last_run: bool) -> ScheduleInfo:
+    spec, next_tick = read_spec(schedule.definition), 0 if schedule.paused else schedule.next
+    traits = spec.traits
+    record = Record(traits.queue, traits.task, traits.priority, now, 0, traits.options, spec.args)
+    runs = list_runs(home.client.store, schedule.name, 1) if last_run else []
+    return ScheduleInfo(
+        name=schedule.name,
+        task=traits.task,
+        queue=traits.queue,
+        args=job_info(StoredJob("", "ready", record), home.registry).args,
+        cron=spec.cron or None,
+        every=spec.every / 1000 or None,
+        tz=spec.tz,
+        missed=spec.missed,
+        overlap=spec.overlap,
+        declared=schedule.declared,
+        paused=schedule.paused,
+        next_tick=to_optional_datetime(next_tick),
+        lateness=max(0, now - next_tick) / 1000 if next_tick else 0,
+        last_tick=to_optional_datetime(schedule.last_tick),
+        last_success=to_optional_datetime(schedule.last_success),
+        last_run=runs[0] if runs else None,
+    )

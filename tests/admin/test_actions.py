@@ -1,0 +1,140 @@
+import pytest
+
+from oxcart import ConfigError, InvalidValue, JobNotFound, Rate
+from oxcart.admin import Report
+from oxcart.admin.paging import SCAN_STEP
+from oxcart.store.reads import GetJob
+
+MANY = 2 * SCAN_STEP + 10
+
+
+def occupied(admin):
+    return {state: count for state, count in admin.counts().items() if count}
+
+
+def test_redrive_by_filter_with_a_dry_run_and_progress(app, admin, tasks, hand):
+    app.enqueue_many(tasks.charge.call(n) for n in range(MANY))
+    tasks.mail.enqueue()
+    hand.kill_all()
+    assert admin.redrive(task="charge", dry_run=True) == Report("redrive", MANY, {}, dry_run=True)
+    assert occupied(admin) == {"dead": MANY + 1}
+    reports = []
+    assert admin.redrive(task="charge", progress=reports.append) == Report("redrive", MANY, {})
+    assert [report.changed for report in reports] == [SCAN_STEP, 2 * SCAN_STEP, MANY]
+    assert occupied(admin) == {"ready": MANY, "dead": 1}
+
+
+@pytest.mark.parametrize("filters", [{}, {"task": "charge"}], ids=["by queue", "by cause"])
+def test_a_redrive_ends_although_jobs_die_again(app, admin, tasks, hand, clock, filters):
+    for error in ("AError", "ZError"):
+        app.enqueue_many(tasks.charge.call(n) for n in range(SCAN_STEP + 1))
+        hand.kill_all(error)
+
+    def die_again(report):
+        clock.advance(0.001)
+        hand.kill_all("ZError")
+
+    assert admin.redrive(progress=die_again, **filters).changed == 2 * SCAN_STEP + 2
+
+
+def test_a_rate_spreads_the_jobs_evenly_across_pages(app, admin, tasks, hand):
+    app.enqueue_many(tasks.charge.call(n) for n in range(MANY))
+    hand.kill_all()
+    admin.redrive(rate=Rate(600, per=60))
+    now = admin.now()
+    waits = sorted(round((job.due_at - now).total_seconds(), 3) for job in admin.jobs())
+    assert waits == [n / 10 for n in range(MANY)]
+    for rate in (0, -1, "5", float("nan")):
+        with pytest.raises(ConfigError, match="jobs a second"):
+            admin.redrive(rate=rate)
+
+
+def test_skipped_jobs_are_reported_with_the_reason(admin, tasks, hand):
+    keyed, plain = tasks.charge.using(key="k").enqueue(), tasks.charge.enqueue()
+    hand.kill_all()
+    successor = tasks.charge.using(key="k").enqueue()
+    report = admin.redrive(ids=[keyed.id, plain.id, successor.id, "gone"])
+    assert report == Report("redrive", 1, {"missing": 1, "wrong_state": 1, "key_taken": 1})
+
+
+def test_a_dependant_comes_back_with_its_parent_and_not_before(admin, tasks, hand, clock):
+    parent = tasks.mail.enqueue()
+    child = tasks.charge.using(after=[parent]).enqueue()
+    hand.kill_all()
+    assert admin.redrive(ids=[child.id]) == Report("redrive", 0, {"parent_dead": 1})
+    assert admin.redrive() == Report("redrive", 2, {})
+    assert occupied(admin) == {"ready": 1, "blocked": 1}
+
+
+def test_a_dependant_listed_after_its_parent_counts_as_redriven(admin, tasks, hand):
+    tasks.mail.using(after=[tasks.charge.enqueue()]).enqueue()
+    hand.kill_all()
+    assert admin.redrive().skipped == {}
+    assert occupied(admin) == {"ready": 1, "blocked": 1}
+
+
+def test_cancel_takes_every_unfinished_state(admin, tasks, hand):
+    tasks.charge.enqueue()
+    hand.kill_all()
+    running = tasks.charge.enqueue()
+    hand.take()
+    tasks.charge.using(after=[tasks.charge.enqueue()]).enqueue()
+    tasks.charge.using(delay=60).enqueue()
+    tasks.mail.enqueue()
+    assert admin.cancel(queue="default", dry_run=True).changed == 4
+    assert admin.cancel(queue="default") == Report("cancel", 4, {})
+    assert occupied(admin) == {"dead": 1, "cancelled": 3, "running": 1, "ready": 1}
+    assert running.info().cancel_reason
+
+
+def test_purge_takes_only_dead_jobs_unless_told(admin, tasks, hand):
+    dead = tasks.charge.enqueue()
+    hand.kill_all()
+    waiting = tasks.charge.enqueue()
+    assert admin.purge(ids=[waiting.id]) == Report("purge", 0, {"wrong_state": 1})
+    assert admin.purge(ids=[]).changed == 0
+    assert admin.purge() == Report("purge", 1, {})
+    assert occupied(admin) == {"ready": 1}
+    with pytest.raises(JobNotFound):
+        admin.job(dead.id)
+    assert admin.purge(state="ready").changed == 1
+
+
+def test_an_action_refuses_a_state_that_it_cannot_change(admin):
+    for action, state in [
+        (admin.purge, "running"),
+        (admin.redrive, "done"),
+        (admin.cancel, "dead"),
+    ]:
+        with pytest.raises(ConfigError, match=f"jobs that are {state}"):
+            action(state=state)
+
+
+def test_edited_arguments_are_checked_and_secrets_survive(app, admin, tasks, hand):
+    job = tasks.charge.enqueue(1, card="4242", note="kept")
+    hand.kill_all()
+    for bad in ({"order": "one"}, {"ordre": 2}, "[2]", "{"):
+        with pytest.raises(InvalidValue):
+            admin.redrive_with(job.id, bad)
+    assert admin.redrive_with(job.id, {"order": 3}, dry_run=True).changed == 1
+    assert (job.info().state, job.info().args["order"]) == ("dead", 1)
+
+    assert admin.redrive_with(job.id, {"order": 2, "card": job.info().args["card"]}).changed == 1
+    stored = app.home.client.store.send(GetJob(job.id))
+    assert (stored.state, stored.record.args) == (
+        "ready",
+        '{"order":2,"card":"4242","note":"kept"}',
+    )
+    assert admin.redrive_with(job.id, {"order": 9}).skipped == {"wrong_state": 1}
+
+
+def test_an_edit_drops_an_argument_that_the_task_no_longer_takes(app, admin, tasks, hand):
+    job = tasks.charge.enqueue(1, note="old")
+    hand.kill_all()
+    del app.home.registry.tasks["shop.charge"]
+
+    @app.task(name="shop.charge")
+    def charge(order: int): ...
+
+    admin.redrive_with(job.id, {})
+    assert job.info().args == {"order": 1}
