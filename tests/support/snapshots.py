@@ -1,0 +1,148 @@
+"""Everything that a store shows, in a form that can be compared, and what must hold of it."""
+
+from collections import Counter
+from dataclasses import dataclass
+
+from oxcart.record import END_STATES, STATES, Extras
+from oxcart.store.contract import Held
+from oxcart.store.reads import (
+    GetEndings,
+    GetFlow,
+    GetJob,
+    GetMetrics,
+    ListCauses,
+    ListHolders,
+    ListQueues,
+)
+from tests.support.stores import list_flows, list_jobs, list_schedules, pages
+
+
+def without_blank_extras(job):
+    """A store may keep private fields there, so blank extras and none mean the same."""
+    if job.extras == Extras():
+        job.extras = None
+    return job
+
+
+def held_by(store, holder):
+    return {
+        id: (number, started_at)
+        for page in pages(store, Held(holder))
+        if page.claims
+        for id, number, started_at in zip(
+            page.claims.ids, page.numbers, page.started_at, strict=True
+        )
+    }
+
+
+@dataclass
+class Snapshot:
+    queues: list
+    listed: dict
+    jobs: dict
+    causes: dict
+    flows: dict
+    members: dict
+    endings: object
+    schedules: list
+    histories: dict
+    holders: list
+    held: dict
+    totals: dict
+
+    @classmethod
+    def of(cls, store):
+        def summaries(**filters):
+            return [without_blank_extras(job) for job in list_jobs(store, limit=7, **filters)]
+
+        queues, schedules = store.send(ListQueues()), list_schedules(store)
+        holders = store.send(ListHolders())
+        listed = {
+            (queue.name, state): summaries(queue=queue.name, state=state)
+            for queue in queues
+            for state in STATES
+        }
+        jobs = {
+            job.id: without_blank_extras(store.send(GetJob(job.id)))
+            for page in listed.values()
+            for job in page
+        }
+        histories = {
+            name: [flow.id for flow in list_flows(store, schedule=name, limit=7)]
+            for name in ["", *(schedule.name for schedule in schedules)]
+        }
+        runs = {job.extras.run for job in jobs.values() if job.extras}
+        flows = {id: store.send(GetFlow(id)) for id in runs.union(*histories.values())}
+        flows = {id: flow for id, flow in flows.items() if flow}
+        return cls(
+            queues,
+            listed,
+            jobs,
+            {
+                cause: (count, [job.id for job in summaries(cause=cause)])
+                for cause, count in store.send(ListCauses())
+            },
+            flows,
+            {id: [job.id for job in summaries(flow=id)] for id in flows},
+            store.send(GetEndings(sorted([*jobs, *flows]))),
+            schedules,
+            histories,
+            holders,
+            {holder.id: held_by(store, holder.id) for holder in holders},
+            store.send(GetMetrics()).totals,
+        )
+
+    def ids_in(self, *states):
+        return [id for id, job in self.jobs.items() if job.state in states]
+
+    def assert_equals(self, other):
+        for name, value in vars(self).items():
+            theirs = getattr(other, name)
+            if isinstance(value, dict):
+                for key in sorted(value.keys() | theirs.keys()):
+                    ours, its = value.get(key), theirs.get(key)
+                    assert ours == its, f"{name}[{key!r}] differs:\n{ours}\n{its}"
+            assert value == theirs, f"{name} differs:\n{value}\n{theirs}"
+
+    def check(self):
+        self._check_states()
+        self._check_flows()
+        self._check_keys()
+
+    def _check_states(self):
+        assert sum(map(len, self.listed.values())) == len(self.jobs), "A job is in two states"
+        for queue in self.queues:
+            for state, count in queue.counts.items():
+                listed = self.listed[queue.name, state]
+                assert [self.jobs[job.id].state for job in listed] == [state] * count
+        held = [id for jobs in self.held.values() for id in jobs]
+        assert sorted(held) == sorted(self.ids_in("running"))
+        assert [one.jobs for one in self.holders] == [len(jobs) for jobs in self.held.values()]
+        for job in self.jobs.values():
+            assert (job.ending and job.ending.state) == (
+                job.state if job.state in END_STATES else None
+            )
+        causes = Counter(self.jobs[id].extras.cause for id in self.ids_in("dead"))
+        assert causes == {cause: count for cause, (count, _) in self.causes.items()}
+        assert causes == {cause: len(ids) for cause, (_, ids) in self.causes.items()}
+
+    def _check_flows(self):
+        for id, flow in self.flows.items():
+            members = {
+                job.id: job.state
+                for job in self.jobs.values()
+                if job.extras and id in (job.extras.flow, job.extras.run)
+                if job.state not in ("done", "cancelled")
+            }
+            assert sorted(members) == self.members[id]
+            pending = sum(state != "dead" for state in members.values())
+            if flow.state != "missed":
+                assert flow.total - flow.done - flow.dead - flow.cancelled == pending, flow
+            assert flow.state == "running" or not pending, flow
+
+    def _check_keys(self):
+        """A key whose name ends in "unique" has no other mode, so one unfinished job at most."""
+        unfinished = self.ids_in("delayed", "blocked", "ready", "running")
+        keys = [self.jobs[id].extras.key for id in unfinished if self.jobs[id].extras]
+        for name in {key.name for key in keys if key and key.name.endswith("unique")}:
+            assert sum(key is not None and key.name == name for key in keys) == 1, name
