@@ -120,6 +120,7 @@ class Extras(Value):
     expires_at: int = 0
     flow: str = ""
     run: str = ""
+    final: bool = False
     source: str = ""
     """The flow whose callback this job is."""
     parents: int = 0

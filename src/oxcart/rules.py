@@ -10,7 +10,7 @@ from oxcart.record import Traits
 from oxcart.retry import Backoff
 
 
-class Rules(Struct, frozen=True):
+class Rules(Struct, frozen=True, cache_hash=True):
     """Durations are in milliseconds."""
 
     attempts: int = 10
@@ -78,6 +78,11 @@ def to_json(value: object) -> str:
 @lru_cache(maxsize=1024)
 def read_options(text: str) -> JobOptions:
     return _decode_options(text) if text else NO_OPTIONS
+
+
+@lru_cache(maxsize=1024)
+def rules_with(options: str, rules: Rules) -> Rules:
+    return read_options(options).over(rules)
 
 
 def with_options(text: str, **changes: Any) -> str:

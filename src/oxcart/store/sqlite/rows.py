@@ -53,7 +53,6 @@ class JobExtras(Extras):
     """It has run, so it has its group slot."""
     failures: int = 0
     logged: bool = False
-    final: bool = False
     keep_dead: int | None = None
     on_dead: bool = False
     dependants: bool = False

@@ -1,0 +1,175 @@
+"""One run of a job: what `current_job()` returns, and what the executor knows of it."""
+
+import time
+from collections import deque
+from collections.abc import Callable
+from datetime import datetime
+from functools import cached_property
+from typing import Any, Literal
+
+from oxcart.bulk import checked_item
+from oxcart.client import Operation
+from oxcart.codec import CODING_ERRORS, codec_for, describe, within_limit
+from oxcart.context import MAX_CHECKPOINT_BYTES, CurrentJob
+from oxcart.errors import ClaimLost, InvalidValue, OxcartError
+from oxcart.handle import Home
+from oxcart.info import FlowInfo, ParentInfo, users_key
+from oxcart.record import LogLine
+from oxcart.registry import Definition
+from oxcart.rules import Rules, read_options, to_json
+from oxcart.store.contract import MAX_LOG_LINES, Exchange, Note
+from oxcart.task import Enqueueable
+from oxcart.units import to_datetime
+from oxcart.worker.failures import MAX_MESSAGE, clean, secrets_in
+from oxcart.worker.handoff import Handoff
+from oxcart.worker.outcomes import Claim
+
+Interruption = Literal["timeout", "cancel", "stop", "lost"]
+
+
+class Shift:
+    """What the attempts of one holder share."""
+
+    def __init__(self, home: Home, holder: str) -> None:
+        self.home = home
+        self.holder = holder
+        self.stopping = False
+        self.noted: set[Attempt] = set()
+        """Attempts with progress or log lines that have not been sent."""
+
+
+class Attempt(CurrentJob):
+    # Defaults on the class, so that a job pays only for what it uses.
+    began = 0.0
+    """On the monotonic clock."""
+    finished = False
+    interruption: Interruption | None = None
+    interrupted_at = 0.0
+    runs_in: Any = None
+    """Its asyncio task, its thread's id, or its isolated process's task."""
+    handoff: Handoff | None = None
+    read_parents: tuple[ParentInfo, ...] = ()
+    read_batch: FlowInfo | None = None
+    _progress = ""
+    _checkpoint = ""
+
+    def __init__(self, claim: Claim, definition: Definition, rules: Rules, shift: Shift) -> None:
+        self.id = claim.id
+        self.claim = claim
+        self.definition = definition
+        self.rules = rules
+        self._shift = shift
+
+    def __repr__(self) -> str:
+        return f"<attempt {self.attempt} of {self.task} {self.id}>"
+
+    @property
+    def task(self) -> str:
+        return self.claim.record.task
+
+    @property
+    def queue(self) -> str:
+        return self.claim.record.queue
+
+    @property
+    def attempt(self) -> int:
+        return self.claim.tally.failures + 1
+
+    @property
+    def max_attempts(self) -> int:
+        return self.rules.attempts
+
+    @property
+    def key(self) -> str | None:
+        return users_key(self.claim.extras.key)
+
+    @property
+    def group(self) -> str | None:
+        return self.claim.extras.group or None
+
+    @property
+    def flow(self) -> str | None:
+        return self.claim.extras.flow or self.claim.extras.run or None
+
+    @property
+    def scheduled_for(self) -> datetime:
+        return to_datetime(self.claim.record.enqueued_at + self.claim.record.delay)
+
+    @property
+    def headers(self) -> dict[str, str]:
+        return dict(read_options(self.claim.record.options).headers)
+
+    @property
+    def stopping(self) -> bool:
+        return self._shift.stopping or self.interruption is not None
+
+    @property
+    def parents(self) -> list[ParentInfo]:
+        return list(self.read_parents)
+
+    @property
+    def batch(self) -> FlowInfo:
+        if self.read_batch is None:
+            raise OxcartError(f"{self.task} is not running as the callback of a batch that exists")
+        return self.read_batch
+
+    @cached_property
+    def secrets(self) -> list[str]:
+        return secrets_in(self.claim.record, self.definition.signature.secret)
+
+    @cached_property
+    def _lines(self) -> deque[LogLine]:
+        return deque(maxlen=MAX_LOG_LINES)
+
+    def store_time(self) -> int:
+        return self.claim.started_at + int((time.monotonic() - self.began) * 1000)
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        self._progress = to_json([_number(done), None if total is None else _number(total)])
+        self._shift.noted.add(self)
+
+    def log(self, text: str) -> None:
+        self._lines.append(LogLine(self.store_time(), clean(str(text), MAX_MESSAGE, self.secrets)))
+        self._shift.noted.add(self)
+
+    def take_note(self) -> Note:
+        self._shift.noted.discard(self)
+        lines = [self._lines.popleft() for _ in range(len(self._lines))]
+        return Note(self.id, self.claim.number, progress=self._progress, logs=lines)
+
+    def checkpoint(self, value: object) -> None:
+        self._shift.home.client.run(self._save(value))
+
+    async def acheckpoint(self, value: object) -> None:
+        await self._shift.home.client.arun(self._save(value))
+
+    def then(self, *calls: Enqueueable[Any]) -> None:
+        if self.finished:
+            raise OxcartError(f"then() came after {self!r} had ended, so it would enqueue nothing")
+        if self.handoff is None:
+            self.handoff = Handoff()
+        for call in calls:
+            self.handoff.add(checked_item(call, self._shift.home))
+
+    def _save(self, value: object) -> Operation[None]:
+        kind: Any = type(value)
+        data = codec_for(kind, "a checkpoint").encode(value)
+        saved = within_limit(data, MAX_CHECKPOINT_BYTES, "the checkpoint")
+        reply = yield Exchange(self._shift.holder, [Note(self.id, self.claim.number, saved=saved)])
+        if reply.refused:
+            raise ClaimLost(
+                f"{self.id} has passed to another holder, so its checkpoint was refused"
+            )
+        self._checkpoint = saved
+
+    def _saved(self, type: Any, default: Any) -> Any:
+        text = self._checkpoint or self.claim.extras.saved
+        decode: Callable[[str], Any] = codec_for(type, "a checkpoint").decode
+        try:
+            return decode(text) if text else default
+        except CODING_ERRORS as error:
+            raise InvalidValue(f"the checkpoint is no {type!r}: {describe(error)}") from None
+
+
+def _number(value: float) -> float:
+    return value if isinstance(value, int) else float(value)

@@ -1,0 +1,91 @@
+"""An exception as a stored failure: bounded, valid text with no secret in it."""
+
+import re
+import traceback
+from collections.abc import Iterable, Iterator
+from pathlib import Path
+from types import CodeType, TracebackType
+from typing import Any
+
+from oxcart.info import HIDDEN, from_json
+from oxcart.record import Failure, Record
+from oxcart.rules import read_options
+
+MAX_MESSAGE = 2000
+MAX_TRACEBACK = 16_000
+PACKAGE = str(Path(__file__).parents[1])
+URL_PASSWORD = re.compile(r"(://[^/\s:@]{0,200}:)[^/\s@]{1,500}@")
+
+# Formatting a stack takes longer than running a small job, and failures repeat.
+_stacks: dict[tuple[tuple[CodeType, int], ...], tuple[str, str]] = {}
+
+
+def describe_failure(error: BaseException, secrets: Iterable[str] = ()) -> tuple[Failure, str]:
+    """The failure, and the place in the user's code where it arose."""
+    trace = error.__traceback__
+    while trace and trace.tb_frame.f_code.co_filename.startswith(PACKAGE):
+        trace = trace.tb_next
+    stack, place = _stack_of(trace)
+    try:
+        message = str(error)
+    except BaseException:
+        message = "(its __str__ raised)"
+    if error.__cause__ or error.__context__ or isinstance(error, BaseExceptionGroup):
+        text = "".join(traceback.format_exception(type(error), error, trace))
+    else:
+        notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
+        text = (
+            f"Traceback (most recent call last):\n{stack}{type(error).__name__}: {message}{notes}"
+        )
+    name = clean(type(error).__name__, 200).replace("|", "/")
+    message, text = clean(message, MAX_MESSAGE, secrets), clean(text, MAX_TRACEBACK, secrets)
+    return Failure(name, message, text.rstrip()), place
+
+
+def clean(text: str, limit: int, secrets: Iterable[str] = ()) -> str:
+    for secret in secrets:
+        text = text.replace(secret, HIDDEN)
+    if len(text) > limit:
+        text = f"{text[: limit // 2]} [{len(text) - limit:,} characters cut] {text[-limit // 2 :]}"
+    if "://" in text:
+        text = URL_PASSWORD.sub(rf"\1{HIDDEN}@", text)
+    return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
+
+
+def secrets_in(record: Record, names: tuple[str, ...] = ()) -> list[str]:
+    """The text of the job's secret arguments, longest first."""
+    names += read_options(record.options).secret
+    if not names:
+        return []
+    arguments = from_json(record.args) or {}
+    texts = {text for name in names for text in _texts_in(arguments.get(name))}
+    return sorted(texts | {repr(text)[1:-1] for text in texts}, key=len, reverse=True)
+
+
+def _texts_in(value: Any) -> Iterator[str]:
+    if isinstance(value, dict | list):
+        for item in value.values() if isinstance(value, dict) else value:
+            yield from _texts_in(item)
+    elif not isinstance(value, bool | None) and len(text := str(value)) >= 3:
+        yield text
+
+
+def _stack_of(trace: TracebackType | None) -> tuple[str, str]:
+    frames, link = [], trace
+    while link:
+        frames.append((link.tb_frame.f_code, link.tb_lasti))
+        link = link.tb_next
+    key = tuple(frames)
+    if key not in _stacks:
+        if len(_stacks) > 500:
+            _stacks.clear()
+        summary = traceback.extract_tb(trace)
+        # The deepest frame outside libraries: where a library raised says little about why.
+        own = [frame for frame in summary if not _is_library(frame.filename)] or summary
+        place = f"{Path(own[-1].filename).name}:{own[-1].lineno} in {own[-1].name}" if own else ""
+        _stacks[key] = "".join(summary.format()), clean(place, 300)
+    return _stacks[key]
+
+
+def _is_library(filename: str) -> bool:
+    return filename.startswith((PACKAGE, "<")) or "/lib/python3" in filename

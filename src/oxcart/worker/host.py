@@ -1,0 +1,29 @@
+"""What a worker needs from the process that it runs in."""
+
+import logging
+from collections.abc import Awaitable, Callable
+
+from oxcart.worker.attempt import Attempt
+
+log = logging.getLogger("oxcart.worker")
+
+
+class Host:
+    """As it stands, a process that belongs to the user, which a worker may not end."""
+
+    isolate: Callable[[Attempt], Awaitable[str | None]] | None = None
+    """Runs the attempt in a process of its own, and says how that died if it did."""
+
+    def next_look(self, moment: float) -> None:
+        """The event loop is due to check deadlines then, on the monotonic clock."""
+
+    def stuck(self, attempt: Attempt) -> None:
+        log.error(
+            "it goes on although it was interrupted (%s), and keeps its slot until it returns; "
+            "only `oxcart worker` can kill it",
+            attempt.interruption,
+            extra={"job_id": attempt.id, "task": attempt.task},
+        )
+
+    def retiring(self, reason: str) -> None:
+        """The worker takes no more jobs, and stops when it has finished those that it has."""

@@ -1,0 +1,117 @@
+"""A worker inside the user's own process: `async with app.worker():`."""
+
+import asyncio
+import logging
+from contextlib import suppress
+from types import TracebackType
+from typing import Self
+
+from oxcart.errors import OxcartError, StoreError
+from oxcart.handle import Home
+from oxcart.resources import Resources
+from oxcart.store.contract import Renewed
+from oxcart.worker import outcomes
+from oxcart.worker.holder import recover
+from oxcart.worker.host import Host
+from oxcart.worker.lease import Lease, describe_holder
+from oxcart.worker.outages import RETRY_EVERY, Outage
+from oxcart.worker.settings import Settings
+from oxcart.worker.worker import LAST_WORDS, Worker
+
+log = logging.getLogger("oxcart.worker")
+
+
+class InProcessWorker:
+    def __init__(self, home: Home, settings: Settings, resources: Resources | None = None) -> None:
+        self._home = home
+        self._settings = settings
+        self._resources = resources or Resources()
+        self._worker: Worker | None = None
+        self._serving: asyncio.Task[None] | None = None
+        self._leaving = False
+
+    @property
+    def is_ready(self) -> bool:
+        """Whether it is fetching jobs, for a readiness probe."""
+        return self._worker is not None and self._worker.is_fetching
+
+    async def __aenter__(self) -> Self:
+        if self._serving:
+            raise OxcartError(
+                "this worker has been started already; make another with app.worker()"
+            )
+        self._home.registry.load()
+        self._serving = asyncio.create_task(self._serve(*await self._join()))
+        return self
+
+    async def __aexit__(
+        self,
+        kind: type[BaseException] | None,
+        error: BaseException | None,
+        traceback: TracebackType | None,
+    ) -> None:
+        assert self._serving
+        self._leaving = True
+        try:
+            if self._worker:
+                self._worker.stop(self._settings.grace)
+            else:
+                self._serving.cancel()
+            await asyncio.wait([self._serving])
+        except asyncio.CancelledError:
+            if self._worker:
+                self._worker.stop(0)
+            await asyncio.wait([self._serving])
+            raise
+        finally:
+            await self._resources.close()
+            with suppress(TimeoutError):
+                await asyncio.wait_for(self._home.client.flush(), LAST_WORDS)
+
+    async def wait(self) -> None:
+        """Until it has stopped by itself, as it does at the end of a burst."""
+        assert self._serving
+        await asyncio.shield(self._serving)
+
+    async def _join(self) -> tuple[Lease, Worker]:
+        info = describe_holder("in-process", self._home.registry, self._settings)
+        lease = Lease(self._home.client.store, self._settings.lease, info)
+        await lease.join()
+        worker = Worker(self._home, lease.holder, self._settings, self._resources, Host())
+        loop = asyncio.get_running_loop()
+
+        def heard(renewed: Renewed) -> None:
+            if loop.is_closed():
+                lease.release()
+            elif not renewed.alive:
+                loop.call_soon_threadsafe(worker.evict)
+            elif renewed.cancelled:
+                loop.call_soon_threadsafe(worker.cancel, renewed.cancelled)
+
+        lease.keep_alive(heard)
+        self._worker = worker
+        return lease, worker
+
+    async def _serve(self, lease: Lease, worker: Worker) -> None:
+        outage = Outage("the worker")
+        while True:
+            try:
+                await worker.run()
+            except Exception as error:
+                outage.failed(error)
+            finally:
+                lease.release()
+                with suppress(TimeoutError, StoreError):
+                    async with asyncio.timeout(LAST_WORDS):
+                        await self._home.client.arun(recover(lease.holder, outcomes.handed_back))
+                self._worker = None
+            if self._leaving or worker.drained:
+                return
+            if worker.evicted:
+                log.warning("the lease ran out, so the jobs have passed to others; starting afresh")
+            while not self._worker:
+                await asyncio.sleep(RETRY_EVERY)
+                try:
+                    lease, worker = await self._join()
+                except Exception as error:
+                    outage.failed(error)

@@ -1,0 +1,80 @@
+"""What a runner and its parent say to each other, as lines of JSON over a socket pair."""
+
+import msgspec
+
+from oxcart.info import HolderInfo
+from oxcart.worker.outcomes import Claim
+from oxcart.worker.settings import Settings
+
+
+class Message(msgspec.Struct, tag=True):
+    pass
+
+
+class Launch(Message):
+    spec: str
+    settings: Settings
+    parent: int
+    path: list[str]
+
+
+class Hello(Message):
+    """The app is imported. The supervisor, which runs no user code, learns of it here."""
+
+    app: str
+    url: str
+    info: HolderInfo
+    timeouts: dict[str, int | None]
+
+
+class Refused(Message):
+    """The app cannot be served, for a reason that needs no traceback."""
+
+    reason: str
+
+
+class Go(Message):
+    holder: str
+    relay: str
+    """Where the supervisor serves the store, if that is SQLite."""
+    location: str
+    only: Claim | None = None
+    """For a one-job runner."""
+
+
+class Stop(Message):
+    grace: float
+
+
+class Cancel(Message):
+    ids: list[str]
+
+
+class NextLook(Message):
+    """If the runner's loop is late for this, on the monotonic clock, it is blocked."""
+
+    moment: float | None
+
+
+class Stuck(Message):
+    id: str
+    overran: bool
+
+
+class Retiring(Message):
+    reason: str
+
+
+class Bye(Message):
+    """Without it, an exit is a crash, whatever its code."""
+
+    drained: bool = False
+
+
+AnyMessage = Launch | Hello | Refused | Go | Stop | Cancel | NextLook | Stuck | Retiring | Bye
+
+decode = msgspec.json.Decoder(AnyMessage).decode
+
+
+def encode(message: Message) -> bytes:
+    return msgspec.json.encode(message) + b"\n"

@@ -1,0 +1,65 @@
+"""Riding out a store that does not answer."""
+
+import asyncio
+import logging
+from collections.abc import Awaitable, Callable
+from typing import TypeVar
+
+from oxcart.errors import OxcartError, StoreFull, StoreUnavailable
+
+log = logging.getLogger("oxcart.worker")
+
+T = TypeVar("T")
+RETRY_EVERY = 0.25
+
+
+class Outage:
+    """Logs when an activity starts failing and when it works again, not at each try."""
+
+    def __init__(self, activity: str) -> None:
+        self.ongoing = False
+        self._activity = activity
+
+    def failed(self, error: BaseException) -> None:
+        if not self.ongoing:
+            unexpected = None if isinstance(error, OxcartError) else error
+            log.warning(
+                "%s failed, and will be retried: %s", self._activity, error, exc_info=unexpected
+            )
+        self.ongoing = True
+
+    def over(self) -> None:
+        if self.ongoing:
+            log.info("%s works again", self._activity)
+        self.ongoing = False
+
+
+async def until_answered(request: Callable[[], Awaitable[T]]) -> T:
+    outage = Outage("a request to the store")
+    while True:
+        try:
+            return await request()
+        except (StoreUnavailable, StoreFull) as error:
+            outage.failed(error)
+            await asyncio.sleep(RETRY_EVERY)
+
+
+async def forever(
+    activity: str, step: Callable[[], Awaitable[float]], wake: asyncio.Event | None = None
+) -> None:
+    """Repeat a step, which returns how long to sleep, whatever it raises."""
+    outage, wake = Outage(activity), wake or asyncio.Event()
+    while True:
+        wake.clear()
+        try:
+            pause = await step()
+        except Exception as error:
+            outage.failed(error)
+            await asyncio.sleep(2 * RETRY_EVERY)
+            continue
+        outage.over()
+        timer = asyncio.get_running_loop().call_later(pause, wake.set)
+        try:
+            await wake.wait()
+        finally:
+            timer.cancel()

@@ -1,0 +1,178 @@
+"""A runner: the process that imports the user's app and runs its jobs, under a supervisor."""
+
+import asyncio
+import faulthandler
+import gc
+import logging
+import math
+import os
+import signal
+import socket
+import sys
+import threading
+from contextlib import suppress
+from importlib import import_module
+from typing import Any, NoReturn
+
+from oxcart.errors import OxcartError
+from oxcart.handle import Home
+from oxcart.loading import load_attribute
+from oxcart.logs import configure_logging
+from oxcart.resources import Resources
+from oxcart.store.relay import RelayStore
+from oxcart.worker import messages
+from oxcart.worker.attempt import Attempt
+from oxcart.worker.event_loop import run_loop
+from oxcart.worker.host import Host
+from oxcart.worker.isolation import Isolation
+from oxcart.worker.lease import describe_holder
+from oxcart.worker.messages import (
+    AnyMessage,
+    Bye,
+    Cancel,
+    Go,
+    Hello,
+    Launch,
+    Message,
+    NextLook,
+    Refused,
+    Retiring,
+    Stop,
+    Stuck,
+)
+from oxcart.worker.worker import LAST_WORDS, Worker
+
+log = logging.getLogger("oxcart.worker")
+
+PR_SET_PDEATHSIG = 1
+
+
+class Channel:
+    """Blocking, so that a message is out before a handler gets the chance to block the loop."""
+
+    def __init__(self, descriptor: int) -> None:
+        self._socket = socket.socket(fileno=descriptor)
+        self._socket.set_inheritable(False)
+        self._lines = self._socket.makefile("rb")
+
+    def send(self, message: Message) -> None:
+        try:
+            self._socket.sendall(messages.encode(message))
+        except OSError:
+            os._exit(1)
+
+    def receive(self) -> Any:
+        with suppress(OSError):
+            if line := self._lines.readline():
+                return messages.decode(line)
+        # The parent has died, so nobody renews the lease.
+        os._exit(1)
+
+
+class Runner(Host):
+    def __init__(self, home: Home, channel: Channel, launch: Launch, go: Go) -> None:
+        self._home = home
+        self._channel = channel
+        self._grace = launch.settings.grace
+        self._only = go.only
+        self._isolation = Isolation(launch, go)
+        self.isolate = None if go.only else self._isolation.run
+        self._resources = Resources()
+        self._worker = Worker(home, go.holder, launch.settings, self._resources, self)
+
+    async def run(self) -> NoReturn:
+        loop = asyncio.get_running_loop()
+        loop.add_signal_handler(signal.SIGTERM, self._obey, Stop(self._grace))
+        threading.Thread(
+            target=self._listen, args=[loop], name="oxcart-parent", daemon=True
+        ).start()
+        await (self._worker.run_one(self._only) if self._only else self._worker.run())
+        try:
+            async with asyncio.timeout(2 * LAST_WORDS):
+                await self._home.client.flush()
+                await self._resources.close()
+        except Exception:
+            log.exception("closing the resources failed")
+        self._channel.send(Bye(self._worker.drained))
+        _exit(0)
+
+    def next_look(self, moment: float) -> None:
+        self._channel.send(NextLook(None if moment == math.inf else moment))
+
+    def stuck(self, attempt: Attempt) -> None:
+        self._channel.send(Stuck(attempt.id, attempt.interruption == "timeout"))
+
+    def retiring(self, reason: str) -> None:
+        self._channel.send(Retiring(reason))
+
+    def _listen(self, loop: asyncio.AbstractEventLoop) -> None:
+        while True:
+            loop.call_soon_threadsafe(self._obey, self._channel.receive())
+
+    def _obey(self, message: AnyMessage) -> None:
+        if isinstance(message, Stop):
+            self._worker.stop(message.grace)
+            self._isolation.stop(message.grace)
+        elif isinstance(message, Cancel):
+            self._worker.cancel(message.ids)
+
+
+def main() -> None:
+    channel = Channel(int(sys.argv.pop()))
+    # Ctrl-C reaches the whole process group, and the supervisor decides what it means.
+    signal.signal(signal.SIGINT, lambda number, frame: None)
+    launch: Launch = channel.receive()
+    _die_with(launch.parent)
+    sys.path[:] = launch.path
+    faulthandler.enable()
+    try:
+        home = _load(launch.spec)
+        timeouts = {name: task.rules.timeout for name, task in home.registry.tasks.items()}
+        info = describe_holder("runner", home.registry, launch.settings)
+        hello = Hello(home.client.app, home.client.url, info, timeouts)
+    except OxcartError as error:
+        channel.send(Refused(str(error)))
+        _exit(1)
+    # After the import, so that an app that sets up logging itself has its way.
+    configure_logging(launch.settings.log_format, launch.settings.log_level)
+    channel.send(hello)
+    go: Go = channel.receive()
+    if go.relay:
+        home.client.swap_store(RelayStore(go.relay, go.location))
+    # What the imports made is there for good, and a batch of jobs is not yet garbage.
+    gc.freeze()
+    gc.set_threshold(20_000)
+
+    async def serve() -> None:
+        await Runner(home, channel, launch, go).run()
+
+    run_loop(serve())
+
+
+def _load(spec: str) -> Home:
+    # By name, since the facade is above this layer and may not be imported from it.
+    home: Home = load_attribute(spec, import_module("oxcart").App).home
+    home.registry.load()
+    for task in home.registry.tasks.values():
+        task.signature  # noqa: B018 - a bad annotation stops the start, not each job
+    return home
+
+
+def _die_with(parent: int) -> None:
+    """On Linux, even while a handler holds the GIL. Elsewhere the closed channel does it."""
+    if sys.platform == "linux":
+        import ctypes
+
+        ctypes.CDLL(None).prctl(PR_SET_PDEATHSIG, signal.SIGKILL)
+    if os.getppid() != parent:
+        os._exit(1)
+
+
+def _exit(code: int) -> NoReturn:
+    """Without waiting for threads, which may be the very jobs that would not stop."""
+    import atexit
+
+    with suppress(Exception):
+        atexit._run_exitfuncs()
+        sys.stdout.flush()
+    os._exit(code)

@@ -1,0 +1,63 @@
+"""How a worker is run."""
+
+from collections.abc import Iterable
+from typing import Self
+
+from msgspec import Struct
+
+from oxcart.errors import ConfigError
+from oxcart.logs import LogFormat
+from oxcart.options import checked_name, whole_number
+from oxcart.units import Duration, duration_ms
+
+STOP_PATIENCE = 2.0
+"""Seconds that an interrupted job has in which to stop, before its process is given up."""
+
+
+class Settings(Struct, frozen=True):
+    """Durations are in seconds."""
+
+    queues: list[str] | None
+    concurrency: int
+    grace: float
+    lease: float
+    processes: int
+    burst: bool
+    max_jobs: int
+    max_memory: int
+    """In bytes."""
+    log_format: LogFormat
+    log_level: str
+
+    @classmethod
+    def of(
+        cls,
+        *,
+        queues: Iterable[str] | None = None,
+        concurrency: int = 20,
+        grace: Duration = 25,
+        lease: Duration = 30,
+        processes: int = 1,
+        burst: bool = False,
+        max_jobs: int | None = None,
+        max_memory: int | None = None,
+        log_format: LogFormat = "text",
+        log_level: str = "info",
+    ) -> Self:
+        if duration_ms(lease, "lease") < 500:
+            raise ConfigError(f"lease={lease!r} is too short to renew; give half a second or more")
+        names = [queues] if isinstance(queues, str) else queues or ()
+        return cls(
+            queues=list(dict.fromkeys(checked_name(name, "queue") for name in names)) or None,
+            concurrency=whole_number(concurrency, "concurrency", 1, 100_000),
+            grace=duration_ms(grace, "grace") / 1000,
+            lease=duration_ms(lease, "lease") / 1000,
+            processes=whole_number(processes, "processes", 1, 1000),
+            burst=burst,
+            max_jobs=0 if max_jobs is None else whole_number(max_jobs, "max_jobs", 1, 2**62),
+            max_memory=0
+            if max_memory is None
+            else whole_number(max_memory, "max_memory", 1, 2**62),
+            log_format=log_format,
+            log_level=log_level,
+        )

@@ -1,0 +1,137 @@
+"""`oxcart worker`: a process that runs no user code, and keeps runners going."""
+
+import asyncio
+import logging
+import signal
+from contextlib import AsyncExitStack
+from functools import partial
+
+from oxcart.client import Client
+from oxcart.errors import ConfigError, OxcartError
+from oxcart.logs import configure_logging
+from oxcart.store.relay import serve_relay
+from oxcart.worker.child import Child
+from oxcart.worker.event_loop import run_loop
+from oxcart.worker.lease import Lease
+from oxcart.worker.messages import Go, Hello
+from oxcart.worker.outages import until_answered
+from oxcart.worker.settings import Settings
+from oxcart.worker.supervised import KILL_MARGIN, Supervised
+
+log = logging.getLogger("oxcart.worker")
+
+MAX_FAILED_STARTS = 3
+HAND_BACK_MARGIN = 1.5
+
+
+def supervise(spec: str, settings: Settings) -> int:
+    """Serve the app until a signal or the end of a burst, and return the exit code."""
+    configure_logging(settings.log_format, settings.log_level)
+    run_loop(Supervisor(spec, settings).run())
+    return 0
+
+
+class Supervisor:
+    def __init__(self, spec: str, settings: Settings) -> None:
+        self._spec = spec
+        self._settings = settings
+        self._runners: dict[Supervised, asyncio.Task[None]] = {}
+        self._client: Client | None = None
+        self._relay = ""
+        self._stack = AsyncExitStack()
+        self._opening = asyncio.Lock()
+        self._has_served = False
+        self._stopping = False
+        self._failure: BaseException | None = None
+        self._deadline = asyncio.Timeout(None)
+
+    async def run(self) -> None:
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self._on_signal)
+        async with self._stack:
+            try:
+                async with self._deadline:
+                    slots = [self._keep_one_running() for _ in range(self._settings.processes)]
+                    await asyncio.gather(*slots)
+                    while self._runners:
+                        await asyncio.wait(self._runners.values())
+            except TimeoutError:
+                log.warning("the store did not answer; held jobs return when their lease ends")
+                for task in self._runners.values():
+                    task.cancel()
+        if self._failure:
+            raise self._failure
+        log.info("stopped")
+
+    def _on_signal(self) -> None:
+        grace = 0 if self._stopping else self._settings.grace
+        if grace:
+            log.info(
+                "stopping: jobs have %g s to finish; signal again to hand them back now", grace
+            )
+        self._stop(grace)
+
+    def _stop(self, grace: float) -> None:
+        self._stopping = True
+        for runner in self._runners:
+            runner.stop(grace)
+        deadline = asyncio.get_running_loop().time() + grace + KILL_MARGIN + HAND_BACK_MARGIN
+        if not self._deadline.expired():
+            self._deadline.reschedule(min(deadline, self._deadline.when() or deadline))
+
+    def _fail(self, error: BaseException) -> None:
+        self._failure = self._failure or error
+        self._stop(self._settings.grace)
+
+    async def _keep_one_running(self) -> None:
+        failed_starts = 0
+        while not self._stopping:
+            runner = Supervised(await Child.spawn(self._spec, self._settings), self._settings)
+            task = self._runners[runner] = asyncio.create_task(runner.run(self._admit))
+            task.add_done_callback(partial(self._forget, runner))
+            if self._stopping:
+                runner.stop(0)
+            await runner.replace.wait()
+            if runner.drained or self._stopping:
+                return
+            failed_starts = 0 if runner.started else failed_starts + 1
+            if failed_starts >= (MAX_FAILED_STARTS if self._has_served else 1):
+                await asyncio.wait([task])
+                self._fail(ConfigError(runner.refusal or f"{self._spec} could not be imported"))
+            await asyncio.sleep(0 if self._stopping else failed_starts / 2)
+
+    def _forget(self, runner: Supervised, task: asyncio.Task[None]) -> None:
+        del self._runners[runner]
+        if not task.cancelled() and (error := task.exception()):
+            self._fail(error)
+
+    async def _admit(self, hello: Hello) -> tuple[Client, Lease, Go]:
+        client = await self._open(hello)
+        lease = Lease(client.store, self._settings.lease, hello.info)
+        # A store that is down at the start is a mistake to report; later it is an outage.
+        await (until_answered(lease.join) if self._has_served else lease.join())
+        if not self._has_served:
+            self._has_served = True
+            queues = ", ".join(self._settings.queues or ["all"])
+            log.info("ready: %d tasks; queues: %s", len(hello.info.tasks), queues)
+            if not hello.info.tasks:
+                log.warning("the app has no tasks; list their modules in App(include=...)")
+        return client, lease, Go(lease.holder, self._relay, client.store.location)
+
+    async def _open(self, hello: Hello) -> Client:
+        async with self._opening:
+            if self._client is None:
+                client = Client(hello.app, hello.url, None)
+                if client.store.location == "memory://":
+                    raise ConfigError(
+                        "memory:// is private to one process, so this worker would see no job; "
+                        "use `async with app.worker():`, or another store"
+                    )
+                self._stack.callback(client.close)
+                if client.store.location.startswith("sqlite:"):
+                    # A handler that held the GIL inside a transaction would lock out every process.
+                    self._relay = await self._stack.enter_async_context(serve_relay(client.store))
+                self._client = client
+        if (hello.app, hello.url) != (self._client.app, self._client.url):
+            raise OxcartError("the app's name or store has changed on disk; start the worker again")
+        return self._client

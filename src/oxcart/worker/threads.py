@@ -1,0 +1,79 @@
+"""The threads that run plain `def` handlers.
+
+Work wakes one thread, which wakes the next only if work is left. So quick jobs are run in a row
+by one thread, with no switching, and blocking ones get a thread each.
+"""
+
+import threading
+from collections import deque
+from collections.abc import Callable
+from typing import Generic, TypeVar
+
+Work = TypeVar("Work")
+
+
+class Interrupted(BaseException):
+    """Raised in a handler's thread when its job has timed out or been cancelled."""
+
+
+def raise_in_thread(ident: int) -> None:
+    """It lands at the thread's next line of Python, so not inside a blocking call."""
+    import ctypes
+
+    ctypes.pythonapi.PyThreadState_SetAsyncExc(ctypes.c_ulong(ident), ctypes.py_object(Interrupted))
+
+
+class Threads(Generic[Work]):
+    def __init__(self, run: Callable[[Work], None]) -> None:
+        self._run = run
+        self._work: deque[Work] = deque()
+        self._idle: list[threading.Lock] = []
+        self._lock = threading.Lock()
+        self._waking = False
+        self._closed = False
+
+    def submit(self, work: Work) -> None:
+        self._work.append(work)
+        if not self._waking:
+            self._wake_one()
+
+    def close(self) -> None:
+        with self._lock:
+            self._closed = True
+            while self._idle:
+                self._idle.pop().release()
+
+    def _wake_one(self) -> None:
+        with self._lock:
+            if self._waking:
+                return
+            self._waking = True
+            if self._idle:
+                self._idle.pop().release()
+                return
+        try:
+            # Daemons, so that a handler that never returns cannot keep the process alive.
+            threading.Thread(target=self._serve, name="oxcart-job", daemon=True).start()
+        except RuntimeError:
+            # The system has no more threads. The work waits for one of those that exist.
+            self._waking = False
+
+    def _serve(self) -> None:
+        gate, waiting = threading.Lock(), self._work
+        gate.acquire()
+        while True:
+            self._waking = False
+            while True:
+                try:
+                    work = waiting.popleft()
+                except IndexError:
+                    break
+                if waiting and not self._waking:
+                    self._wake_one()
+                self._run(work)
+                del work
+            with self._lock:
+                if self._closed:
+                    return
+                self._idle.append(gate)
+            gate.acquire()

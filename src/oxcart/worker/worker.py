@@ -1,0 +1,206 @@
+"""One holder's life: declare, fetch and run jobs, keep the store up, and stop in order."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Callable, Iterable
+from contextlib import suppress
+from time import monotonic
+
+import psutil
+
+from oxcart.handle import Home
+from oxcart.resources import Resources
+from oxcart.store.contract import Exchanged
+from oxcart.store.reads import ListQueues
+from oxcart.worker.attempt import Attempt
+from oxcart.worker.declarations import ADVERTISE_EVERY, declare
+from oxcart.worker.executor import Executor
+from oxcart.worker.fetcher import Fetcher
+from oxcart.worker.holder import Holder
+from oxcart.worker.host import Host
+from oxcart.worker.outages import forever, until_answered
+from oxcart.worker.outcomes import Claim
+from oxcart.worker.settings import Settings
+from oxcart.worker.upkeep import keep_up
+
+log = logging.getLogger("oxcart.worker")
+
+LAST_WORDS = 1.0
+"""Seconds, once the grace is over, for jobs to unwind, and then again for the store to hear."""
+REPORT_EVERY = 0.5
+
+
+class Worker:
+    """Its holder has joined already. What it still holds when `run` returns must be recovered."""
+
+    def __init__(
+        self, home: Home, holder: str, settings: Settings, resources: Resources, host: Host
+    ) -> None:
+        self.evicted = False
+        self.drained = False
+        """In a burst: it stopped because there was nothing left."""
+        self._home = home
+        self._settings = settings
+        self._host = host
+        self._holder = Holder(home, holder)
+        self._executor = Executor(home, self._holder, resources, host)
+        self._fetcher = Fetcher(home, self._holder, self._executor, settings, on_reply=self._heard)
+        self._backlog = asyncio.Event()
+        self._stopping = asyncio.Event()
+        self._deadline = math.inf
+        self._rules = True
+
+    @property
+    def is_fetching(self) -> bool:
+        return self._fetcher.claiming and not self._fetcher.outage.ongoing
+
+    async def run(self) -> None:
+        async with asyncio.TaskGroup() as loops:
+            reporting = loops.create_task(forever("reporting", self._report))
+            serving = loops.create_task(self._serve())
+            try:
+                await self._stopping.wait()
+                await self._wind_down()
+            finally:
+                reporting.cancel()
+                serving.cancel()
+                self._close()
+
+    async def run_one(self, claim: Claim) -> None:
+        """Run a job that is claimed already, and nothing else."""
+        reporting = asyncio.create_task(forever("reporting", self._report))
+        try:
+            self._executor.start([claim])
+            self._fetcher.nudge()
+            await self._until(lambda: not self._executor.attempts and self._fetcher.is_quiet)
+        finally:
+            reporting.cancel()
+            self._close()
+
+    def stop(self, grace: float) -> None:
+        """Claim no more, and give the jobs that long. A later call can only shorten it."""
+        self._deadline = min(self._deadline, monotonic() + grace)
+        self._executor.shift.stopping = True
+        self._fetcher.stop_claiming()
+        self._stopping.set()
+        self._fetcher.changed.set()
+
+    def cancel(self, ids: Iterable[str]) -> None:
+        for id in ids:
+            if attempt := self._executor.attempts.get(id):
+                self._executor.interrupt(attempt, "cancel")
+
+    def evict(self) -> None:
+        """The lease has run out, so others may be running these jobs."""
+        self.evicted = True
+        for attempt in self._unfinished():
+            self._executor.interrupt(attempt, "lost")
+        self.stop(0)
+
+    async def _serve(self) -> None:
+        # Limits must be in the store before the first claim.
+        await until_answered(self._declare)
+        if not self._stopping.is_set():
+            self._fetcher.start_claiming()
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(forever("upkeep", self._keep_up, self._backlog))
+            loops.create_task(forever("declaring schedules and limits", self._declare))
+            loops.create_task(forever("checking claims", self._reconcile))
+            if self._settings.burst:
+                loops.create_task(forever("looking for the end", self._stop_if_drained))
+
+    def _heard(self, reply: Exchanged) -> None:
+        if reply.backlog:
+            self._backlog.set()
+        if reply.evicted:
+            self.evict()
+        elif self._fetcher.jobs_left <= 0:
+            self._retire(f"has taken its {self._settings.max_jobs:,} jobs")
+
+    def _retire(self, reason: str) -> None:
+        if not self._stopping.is_set():
+            self._host.retiring(reason)
+            # No deadline, or a long job might be started over and over.
+            self.stop(math.inf)
+
+    async def _declare(self) -> float:
+        rules = await self._home.client.arun(declare(self._home))
+        if self._rules and not rules:
+            log.warning(
+                "a newer release's schedules and limits are in force; these take over two minutes "
+                "after its last worker stops, or at once with `oxcart schedule adopt`"
+            )
+        self._rules = rules
+        return ADVERTISE_EVERY
+
+    async def _keep_up(self) -> float:
+        active = "" if self._fetcher.outage.ongoing else self._holder.id
+        return await self._home.client.arun(keep_up(active))
+
+    async def _reconcile(self) -> float:
+        await self._fetcher.reconcile()
+        return min(self._settings.lease / 2, 5)
+
+    async def _report(self) -> float:
+        has_worked = bool(self._holder.stats.runs)
+        self._executor.send_notes()
+        self._executor.recorder.next_round()
+        self._holder.report_stats()
+        self._fetcher.nudge()
+        limit = self._settings.max_memory
+        # Only after a job, or an app that starts out too large would restart for ever.
+        if limit and has_worked and (used := psutil.Process().memory_info().rss) > limit:
+            self._retire(f"uses {used >> 20:,} MiB of memory")
+        return REPORT_EVERY
+
+    async def _stop_if_drained(self) -> float:
+        def is_idle() -> bool:
+            fetcher = self._fetcher
+            return fetcher.saw_no_work and fetcher.is_quiet and not self._executor.attempts
+
+        await self._until(is_idle)
+        if not await self._home.client.arun(keep_up(self._holder.id)):
+            return 0
+        wanted = self._settings.queues
+        for queue in await self._home.client.store.asend(ListQueues()):
+            is_external = queue.limits and queue.limits.external
+            is_served = queue.name in wanted if wanted else not is_external
+            if is_served and (
+                queue.counts["running"] or (queue.counts["ready"] and not queue.paused)
+            ):
+                return 0.05
+        if is_idle():
+            self.drained = True
+            self.stop(self._settings.grace)
+        return 0.05
+
+    def _unfinished(self) -> list[Attempt]:
+        return list(self._executor.attempts.values())
+
+    async def _wind_down(self) -> None:
+        attempts, stuck = self._executor.attempts, self._executor.deadlines.stuck
+        await self._until(lambda: len(attempts) <= len(stuck) or monotonic() >= self._deadline)
+        for attempt in self._unfinished():
+            self._executor.interrupt(attempt, "stop")
+        with suppress(TimeoutError):
+            async with asyncio.timeout(LAST_WORDS):
+                await self._until(lambda: len(attempts) <= len(stuck))
+        await self._report()
+        # Outcomes are worth the rest of the grace: a job whose outcome is lost runs again.
+        last = monotonic() + LAST_WORDS
+        await self._until(
+            lambda: self._fetcher.is_quiet or monotonic() >= max(last, self._deadline)
+        )
+
+    async def _until(self, condition: Callable[[], bool]) -> None:
+        changed = self._fetcher.changed
+        while not condition():
+            changed.clear()
+            timer = asyncio.get_running_loop().call_later(0.05, changed.set)
+            await changed.wait()
+            timer.cancel()
+
+    def _close(self) -> None:
+        self._fetcher.close()
+        self._executor.close()
