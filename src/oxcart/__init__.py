@@ -1,6 +1,6 @@
 """Background jobs for Python services, on SQLite or Redis."""
 
-from oxcart.app import App, load_app
+from oxcart.app import App, TaskDecorator, load_app
 from oxcart.bulk import Enqueued
 from oxcart.context import CurrentJob, current_job
 from oxcart.errors import (
@@ -74,6 +74,7 @@ __all__ = [
     "StoreFull",
     "StoreUnavailable",
     "Task",
+    "TaskDecorator",
     "Throttle",
     "TooLarge",
     "Topic",
