@@ -22,7 +22,7 @@ class Site:
         self.url = url
         self.path = directory / "cleanup.toml"
         self.engine = sa.create_engine(url)
-        self._stack = stack
+        self.stack = stack
         stack.callback(self.engine.dispose)
 
     def sql(self, *statements):
@@ -67,7 +67,7 @@ class Site:
         return load_policy(self.path)
 
     def open(self, more="", **options):
-        cleanup = self._stack.enter_context(open_cleanup(self.write_policy(more, **options)))
+        cleanup = self.stack.enter_context(open_cleanup(self.write_policy(more, **options)))
         cleanup.log.create()
         return cleanup
 

@@ -111,5 +111,4 @@ def _fail(
     reasons = "; ".join(f"{table}: {describe(error)}" for table, error in failures.items())
     state = State.FAILED if permanent else State.RETRYING
     if cleanup.log.record_failure(operation, job_id, state, reasons):
-        failure = NeedsRepair if permanent else TemporaryFailure
-        raise failure(reasons) from next(iter(failures.values()))
+        raise NeedsRepair(reasons) if permanent else TemporaryFailure(reasons)

@@ -22,6 +22,7 @@ class TemporaryFailure(Exception):
 def suggestion(name: str, known: Iterable[str]) -> str:
     """The end of a message about an unknown name."""
     names = sorted(known)
-    if close := get_close_matches(name, names, n=1):
-        return f"did you mean {close[0]!r}?"
+    folded = {known_name.casefold(): known_name for known_name in names}
+    if close := get_close_matches(name.casefold(), folded, n=1):
+        return f"did you mean {folded[close[0]]!r}?"
     return f"choose from {', '.join(names[:20])}" if names else "there are none"

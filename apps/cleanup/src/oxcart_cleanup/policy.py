@@ -36,7 +36,7 @@ class Settings(msgspec.Struct, frozen=True):
     name: Annotated[str, msgspec.Meta(pattern=r"^[a-z][a-z0-9_]{0,29}$")] = "cleanup"
     schedule: str = "0 3 * * *"
     schedule_time_zone: str = "UTC"
-    concurrency: Annotated[int, msgspec.Meta(ge=1, le=64)] | None = None
+    concurrency: Annotated[int, msgspec.Meta(ge=1, le=1000)] | None = None
     attempts: Annotated[int, msgspec.Meta(ge=1, le=100)] = 10
     max_transaction_seconds: Annotated[float, msgspec.Meta(ge=0.1, le=3600)] = 1.0
 

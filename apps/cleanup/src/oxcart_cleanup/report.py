@@ -28,7 +28,8 @@ def print_plan(previews: list[Preview], limit: int) -> None:
     if unlisted := len(previews) - len(largest):
         rows.append([f"and {unlisted:,} more"])
     if previews:
-        _print_table(["operation", *totals], [*rows, ["total", *totals.values()]])
+        rows.append(["total", *totals.values()])
+        _print_table(["operation", *totals], rows)
     for preview in previews:
         for table, reason in preview.refused.items():
             say(f"{preview.operation_id} would fail: {table}: {reason}")
@@ -61,7 +62,7 @@ def print_history(tenant: str, entries: list[Entry]) -> None:
     _print_table(["operation", "state", "rows deleted", "last error"], rows)
 
 
-def _print_table(headers: list[str], rows: Iterable[list[object]]) -> None:
+def _print_table(headers: list[str], rows: Iterable[Iterable[object]]) -> None:
     table = Table(box=None, pad_edge=False)
     for header in headers:
         table.add_column(Text(header), overflow="fold")

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from contextlib import AbstractContextManager
+from pathlib import PurePath
 from typing import Any, NamedTuple
 
 import sqlalchemy as sa
@@ -28,6 +29,13 @@ class Database(ABC):
         self.engine = engine
         # A transaction has two statements that can be slow, and must still commit in time.
         self.statement_seconds = 0.4 * max_transaction_seconds
+
+    @property
+    def name(self) -> str:
+        return PurePath(self.engine.url.database or "default").name
+
+    def close(self) -> None:
+        self.engine.dispose()
 
     @abstractmethod
     def short_transaction(self) -> AbstractContextManager[sa.Connection]:

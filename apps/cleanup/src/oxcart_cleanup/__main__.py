@@ -1,0 +1,3 @@
+from oxcart_cleanup.cli import main
+
+main()

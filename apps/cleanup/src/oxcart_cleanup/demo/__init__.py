@@ -1,0 +1,1 @@
+"""`oxcart-cleanup demo`: a whole run on made-up data."""

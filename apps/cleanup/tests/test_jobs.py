@@ -1,0 +1,133 @@
+"""Whole runs, through Oxcart."""
+
+import asyncio
+
+import pytest
+
+from oxcart_cleanup import batch_size, jobs
+from oxcart_cleanup.cleanup import open_log
+from oxcart_cleanup.errors import PolicyError
+from tests.support.waiting import await_until
+
+NO_TICKS = 'schedule = "0 0 29 2 *"\n'
+
+
+@pytest.fixture
+def start():
+    """Write the site's policy, and return its jobs and its log."""
+
+    def start(site, store_url, top=NO_TICKS):
+        policy = site.write_policy(top=top)
+        built = jobs.build_jobs(policy, store_url)
+        site.stack.callback(built.app.close)
+        return built, site.stack.enter_context(open_log(policy))
+
+    return start
+
+
+async def run_to_its_end(built):
+    run = await built.schedule.arun()
+    await await_until(lambda: not run.info().pending)
+    return run
+
+
+def hold_a_row_of(site, tenant):
+    site.sql(
+        "CREATE TABLE holds (event int REFERENCES events)",
+        f"INSERT INTO holds SELECT min(id) FROM events WHERE tenant = '{tenant}'",
+    )
+
+
+@pytest.mark.parametrize(
+    ("site", "store_url"), [("sqlite", "sqlite"), ("postgres", "redis")], indirect=True
+)
+async def test_a_failing_tenant_has_one_dead_job_until_a_later_run_succeeds(site, store_url, start):
+    site.create_events()
+    site.add_aged("bad", 40)
+    site.add_aged("good", 40)
+    hold_a_row_of(site, "bad")
+    built, log = start(site, store_url)
+
+    async with built.app.worker():
+        for _ in range(2):
+            run = await run_to_its_end(built)
+            (dead,) = built.app.admin.jobs(state="dead")
+            assert (dead.run, dead.key) == (run.id, log.history("bad", 1)[0].id)
+            await asyncio.sleep(1)  # Cutoffs are whole seconds.
+        assert site.ids() == [1]
+
+        site.sql("DELETE FROM holds")
+        assert (await run_to_its_end(built)).info().summary == "succeeded"
+
+    assert [entry.state for entry in log.history("bad", 5)] == ["done", "resolved", "resolved"]
+    assert built.app.admin.counts()["dead"] == 0
+    assert site.ids() == []
+
+
+async def test_a_locked_row_delays_only_its_tenant(postgres_site, store_url, start):
+    site = postgres_site
+    site.create_events()
+    for tenant in "abcdef":
+        site.add_aged(tenant, 40)
+    built, log = start(site, store_url)
+
+    async with built.app.worker():
+        with site.engine.begin() as other:
+            other.exec_driver_sql("SELECT * FROM events WHERE tenant = 'a' FOR UPDATE")
+            run = await built.schedule.arun()
+            await await_until(lambda: site.ids() == [1] and log.unresolved())
+            assert [(entry.tenant, entry.state) for entry in log.unresolved()] == [
+                ("a", "retrying")
+            ]
+
+            # A second run leaves the tenant to the job that is still trying.
+            site.add("g", "2020-01-01 00:00:00Z")
+            assert (await run_to_its_end(built)).info().total == 1
+        await await_until(lambda: run.info().summary == "succeeded")
+    assert site.ids() == []
+
+
+async def test_the_log_shows_a_job_that_ran_out_of_attempts(sqlite_site, store_url, start):
+    site = sqlite_site
+    site.create_events()
+    site.add_aged("a", 40)
+    site.sql("CREATE TRIGGER no BEFORE DELETE ON events BEGIN SELECT RAISE(ABORT, 'not now'); END")
+    built, log = start(site, store_url, top=NO_TICKS + "attempts = 1")
+
+    async with built.app.worker():
+        await built.schedule.arun()
+        await await_until(lambda: [entry.state for entry in log.unresolved()] == ["failed"])
+    assert log.unresolved()[0].error == "events: not now"
+
+
+async def test_a_large_tenant_takes_turns_with_the_others(
+    sqlite_site, sqlite_url, start, monkeypatch
+):
+    monkeypatch.setattr(jobs, "TURN_SECONDS", 0)
+    monkeypatch.setattr(batch_size, "FIRST", 10)
+    monkeypatch.setattr(batch_size, "LARGEST", 10)
+    site = sqlite_site
+    site.create_events()
+    site.add_aged("large", *[40] * 55)
+    site.add_aged("small", 40)
+    built, log = start(site, sqlite_url, top=NO_TICKS + "concurrency = 1\nattempts = 1")
+
+    async with built.app.worker():
+        assert (await run_to_its_end(built)).info().summary == "succeeded"
+    (large,), (small,) = log.history("large", 5), log.history("small", 5)
+    assert (large.deleted, large.state) == (55, "done")
+    assert small.updated_at < large.updated_at
+
+
+async def test_the_schedule_starts_runs(sqlite_site, sqlite_url, start):
+    sqlite_site.create_events()
+    sqlite_site.add_aged("a", 40)
+    built, log = start(sqlite_site, sqlite_url, top='schedule = "* * * * * *"')
+    async with built.app.worker():
+        (entry,) = await await_until(lambda: log.history("a", 1))
+    assert (entry.state, entry.planned_at.microsecond) == ("done", 0)
+
+
+def test_a_wrong_schedule_names_its_key(sqlite_site):
+    with pytest.raises(PolicyError, match=r"^schedule: .*nightly"):
+        jobs.build_jobs(sqlite_site.write_policy(top='schedule = "nightly"'))
