@@ -2,6 +2,7 @@ import os
 import subprocess
 from contextlib import aclosing
 
+import httpx2
 import pytest
 
 from oxcart_reviewer.change import PullRequest
@@ -9,6 +10,9 @@ from oxcart_reviewer.github.client import GitHub
 from oxcart_reviewer.settings import load_settings
 from oxcart_reviewer.standins.github import REPOSITORY
 from oxcart_reviewer.standins.server import StandIns
+from oxcart_reviewer.steps import Steps
+from oxcart_reviewer.web import create_web_app
+from tests.support.waiting import await_until
 
 
 @pytest.fixture(autouse=True)
@@ -88,3 +92,32 @@ class Repository:
 def repository(tmp_path, monkeypatch):
     monkeypatch.setenv("GIT_CONFIG_GLOBAL", os.devnull)
     return Repository(tmp_path / "repository")
+
+
+class Service:
+    """The web app and its store, in this process."""
+
+    def __init__(self, store_url):
+        settings = load_settings()
+        steps = Steps(settings, store_url)
+        self.app = steps.app
+        web = httpx2.ASGITransport(create_web_app(steps, settings, workers=False))
+        self.http = httpx2.AsyncClient(transport=web, base_url="http://reviewer")
+
+    async def deliver(self, delivery):
+        response = await self.http.post("/webhook", **delivery)
+        assert response.status_code == 202, response.text
+        return self.app.flow(response.json()["flow"])
+
+    async def ended(self, flow):
+        """The flow's state, and the steps that ended."""
+        await await_until(lambda: flow.info().state != "running", what=lambda: flow.info())
+        return flow.info().state, [step.task for step in flow.info().trail]
+
+
+@pytest.fixture
+def service_on(stand_ins):
+    services = []
+    yield lambda url: services.append(Service(url)) or services[-1]
+    for service in services:
+        service.app.close()

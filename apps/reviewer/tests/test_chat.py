@@ -16,7 +16,7 @@ HOSTILE = "<!channel> <@U1> @here <at>Ann</at> <https://e.example|click> [a](htt
 
 @pytest.fixture
 async def announce(stand_ins, target):
-    review = Review(["Sum."], [Finding(HOSTILE, 1, "high", HOSTILE + "😀" * 2_000)] * 100)
+    review = Review("Sum.", [Finding(HOSTILE, 1, "high", HOSTILE + "😀" * 2_000)] * 100)
     outcome = Outcome(target, HOSTILE, review, "https://github.example/r")
     async with httpx2.AsyncClient() as http:
         yield lambda name: chat.announce(http, load_settings(), name, outcome)

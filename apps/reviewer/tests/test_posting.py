@@ -23,7 +23,7 @@ def finding(line, path="calc.py"):
 @pytest.fixture
 def post(github, target, pull):
     files = [File("calc.py", "added", pull.files[0]["patch"])]
-    return lambda *findings: post_review(github, target, Review(["Sum."], list(findings)), files)
+    return lambda *findings: post_review(github, target, Review("Sum.", list(findings)), files)
 
 
 async def test_valid_lines_go_inline_and_the_rest_in_the_body(post, pull):
@@ -67,14 +67,14 @@ async def test_a_token_from_actions_knows_its_review_as_a_bots(stand_ins, github
 def test_a_huge_review_fits_and_says_what_did_not():
     findings = [Finding("@" * 2_000, n, "low", "@" * 2_000) for n in range(40)]
     left_out = [Omission(f"some/long/path/{n}.py", "why") for n in range(3_000)]
-    body = review_request(Review(["@" * 2_000] * 30, findings, left_out), "a" * 40, ())["body"]
+    body = review_request(Review("@" * 20_000, findings, left_out), "a" * 40, ())["body"]
     assert len(body) <= 65_536
     assert len(re.findall(r"- and [\d,]+ more", body)) == 2
 
 
 def test_no_text_can_mention_link_or_hide_anything():
     findings = [Finding("a", 1, "low", HOSTILE), Finding(HOSTILE, 1, "low", HOSTILE)]
-    review = Review([HOSTILE], findings, [Omission(HOSTILE, "why")])
+    review = Review(HOSTILE, findings, [Omission(HOSTILE, "why")])
     request = review_request(review, "a" * 40, {("a", "RIGHT", 1)})
     for text in request["body"].partition("\n")[2], request["comments"][0]["body"]:
         page = MarkdownIt().render(text)

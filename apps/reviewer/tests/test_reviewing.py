@@ -23,7 +23,7 @@ def review(github, pull, configure):
             reviewing = Reviewing(await source.fetch(), source, agent, settings, progress)
             while not progress.finished:
                 await reviewing.advance()
-        return progress.review
+        return reviewing.result()
 
     return review
 
@@ -43,7 +43,7 @@ async def test_the_agent_reads_a_file_and_gives_findings(stand_ins, review, outp
 async def test_a_large_change_is_reviewed_in_parts(pull, review):
     pull.push(LARGE)
     result = await review(part_tokens=1_200)
-    assert len(result.summaries) == 3
+    assert result.parts == 3
     assert [finding.path for finding in result.findings] == list(LARGE)
     assert not result.left_out
 

@@ -1,6 +1,6 @@
 """The values that pass between the steps."""
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from datetime import datetime
 from typing import Literal, Protocol
 
@@ -67,16 +67,16 @@ class Finding:
     side: Side = "RIGHT"
 
 
-@dataclass
-class Review:
-    summaries: list[str] = field(default_factory=list)
-    findings: list[Finding] = field(default_factory=list)
-    left_out: list[Omission] = field(default_factory=list)
+class Review(Struct, frozen=True):
+    summary: str
+    findings: list[Finding]
+    left_out: list[Omission] = []
+    parts: int = 1
     tokens: int = 0
 
     @property
     def verdict(self) -> str:
-        if not self.summaries:
+        if not self.parts:
             return "nothing could be reviewed"
         return count(len(self.findings), "finding") if self.findings else "no findings"
 

@@ -5,7 +5,7 @@ from datetime import UTC, datetime, timedelta
 
 from oxcart import Snooze, Stop, current_job
 from oxcart_reviewer.agent import ReviewAgent
-from oxcart_reviewer.change import Change, CommitRange, Outcome, PullRequest, Source
+from oxcart_reviewer.change import Change, CommitRange, Outcome, PullRequest, Review, Source
 from oxcart_reviewer.git import GitSource
 from oxcart_reviewer.github.client import GitHub
 from oxcart_reviewer.github.posting import find_review, post_review
@@ -28,12 +28,16 @@ class ReviewJob:
         self._progress = self._job.saved(Progress, default=Progress())
 
     async def run(self) -> Outcome:
-        target, url = self._change.target, None
+        target, title = self._change.target, self._change.title
         if isinstance(target, CommitRange):
-            await self._ask_model(GitSource(target, self._settings))
-        else:
-            url = await self._earlier_post(target) or await self._review_and_post(target)
-        return Outcome(target, self._change.title, self._progress.review, url)
+            return Outcome(target, title, await self._review(GitSource(target, self._settings)))
+        source = PullRequestSource(self._github, target, self._settings)
+        url = await self._earlier_post(target)
+        review = await self._review(source, before_each_part=source.require_current)
+        if not url:
+            await source.require_current()
+            url = await self._post(target, review)
+        return Outcome(target, title, review, url)
 
     async def _earlier_post(self, pull: PullRequest) -> str | None:
         """The review that an earlier attempt posted before it crashed or lost the answer."""
@@ -49,18 +53,15 @@ class ReviewJob:
                 raise Snooze(settled_at - asked_at)
         return url
 
-    async def _review_and_post(self, pull: PullRequest) -> str:
-        source = PullRequestSource(self._github, pull, self._settings)
-        await self._ask_model(source, before_each_part=source.require_current)
-        await source.require_current()
+    async def _post(self, pull: PullRequest, review: Review) -> str:
         self._progress.posted_at = datetime.now(UTC)
         # This also raises if the job has passed to another worker, which would post too.
         await self._job.acheckpoint(self._progress)
-        return await post_review(self._github, pull, self._progress.review, self._change.files)
+        return await post_review(self._github, pull, review, self._change.files)
 
-    async def _ask_model(
+    async def _review(
         self, source: Source, before_each_part: Callable[[], Awaitable[object]] | None = None
-    ) -> None:
+    ) -> Review:
         reviewing = Reviewing(self._change, source, self._agent, self._settings, self._progress)
         while not self._progress.finished:
             if self._job.stopping:
@@ -73,3 +74,4 @@ class ReviewJob:
                 # A failed part has spent tokens too.
                 await self._job.acheckpoint(self._progress)
             self._job.progress(self._progress.lines_read, len(reviewing.lines))
+        return reviewing.result()

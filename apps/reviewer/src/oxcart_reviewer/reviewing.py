@@ -1,32 +1,59 @@
 """Takes the agent through a change, part by part, within the token budget."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from datetime import datetime
+from itertools import accumulate
+from typing import TypeVar
 
+import msgspec
 from pydantic_ai import exceptions
 from pydantic_ai.usage import RunUsage
 
 from oxcart import Fail
 from oxcart_reviewer import diff
-from oxcart_reviewer.agent import ReviewAgent
-from oxcart_reviewer.change import Change, Omission, Review, Source
+from oxcart_reviewer.agent import Answer, ReviewAgent
+from oxcart_reviewer.change import Change, Finding, Omission, Review, Source
 from oxcart_reviewer.model import reaction_to
 from oxcart_reviewer.prompt import CHARACTERS_PER_TOKEN, estimate_tokens, write_prompt
 from oxcart_reviewer.settings import Settings
+from oxcart_reviewer.text import count
+
+T = TypeVar("T")
 
 SMALLEST_PART = 600
 SEVERITIES = ("high", "medium", "low")
+# A checkpoint holds 256 KiB.
+SUMMARY_BYTES = 20_000
+FINDING_BYTES = 200_000
 
 
 @dataclass
 class Progress:
     """The review step's checkpoint: everything that has been paid for so far."""
 
-    review: Review = field(default_factory=Review)
+    summaries: list[str] = field(default_factory=list)
+    findings: list[Finding] = field(default_factory=list)
+    findings_dropped: int = 0
+    parts: int = 0
+    tokens: int = 0
     lines_read: int = 0
     finished: bool = False
     posted_at: datetime | None = None
+
+    def add(self, answer: Answer, lines: int) -> None:
+        self.parts += 1
+        self.lines_read += lines
+        self.summaries = _first_within([*self.summaries, answer.summary], SUMMARY_BYTES)
+        distinct = dict.fromkeys([*self.findings, *answer.findings])
+        ranked = sorted(distinct, key=lambda finding: SEVERITIES.index(finding.severity))
+        self.findings = _first_within(ranked, FINDING_BYTES)
+        self.findings_dropped += len(ranked) - len(self.findings)
+
+
+def _first_within(items: list[T], room: int) -> list[T]:
+    sizes = accumulate(len(msgspec.json.encode(item)) + 1 for item in items)
+    return [item for item, size in zip(items, sizes, strict=True) if size <= room]
 
 
 class Reviewing:
@@ -62,13 +89,13 @@ class Reviewing:
             self._finish()
 
     async def _review_next_part(self) -> None:
-        review = self._progress.review
-        tokens = self._budget - review.tokens
+        progress = self._progress
+        tokens = self._budget - progress.tokens
         # Half of what is left, so that the last part has room for its background and answer.
         size = min(self._part_size, (tokens - estimate_tokens("")) * CHARACTERS_PER_TOKEN // 2)
         if size < SMALLEST_PART:
             raise exceptions.UsageLimitExceeded("too few tokens are left for another part")
-        part = diff.next_part(self.lines, self._progress.lines_read, size)
+        part = diff.next_part(self.lines, progress.lines_read, size)
         prompt = write_prompt(self._change, part, background_size=size // 3)
         usage = RunUsage()
         try:
@@ -80,10 +107,8 @@ class Reviewing:
             return
         finally:
             # Some servers report no usage, and the budget must hold for them too.
-            review.tokens += usage.total_tokens or usage.requests * estimate_tokens(prompt)
-        review.summaries.append(answer.summary)
-        review.findings += answer.findings
-        self._progress.lines_read += len(part)
+            progress.tokens += usage.total_tokens or usage.requests * estimate_tokens(prompt)
+        progress.add(answer, len(part))
 
     def _finish(self) -> None:
         progress = self._progress
@@ -92,15 +117,16 @@ class Reviewing:
                 f"The budget of {self._budget:,} tokens ran out before any part was reviewed. "
                 "Raise REVIEWER_TOKEN_BUDGET."
             )
-        progress.review = replace(
-            progress.review,
-            findings=sorted(
-                dict.fromkeys(progress.review.findings),
-                key=lambda finding: SEVERITIES.index(finding.severity),
-            ),
-            left_out=[*_unread(self.lines, progress.lines_read), *self._change.left_out],
-        )
         progress.finished = True
+
+    def result(self) -> Review:
+        progress = self._progress
+        left_out = [*_unread(self.lines, progress.lines_read), *self._change.left_out]
+        if progress.findings_dropped:
+            dropped = count(progress.findings_dropped, "more finding")
+            left_out.insert(0, Omission(dropped, "only the most severe are kept"))
+        summary = "\n\n".join(dict.fromkeys(progress.summaries))
+        return Review(summary, progress.findings, left_out, progress.parts, progress.tokens)
 
 
 def _unread(lines: Sequence[diff.Line], read: int) -> list[Omission]:

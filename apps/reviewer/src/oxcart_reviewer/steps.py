@@ -3,12 +3,21 @@
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import timedelta
-from functools import partial
-from typing import Annotated
+from typing import Annotated, get_args
 
 import httpx2
 
-from oxcart import App, Backoff, Rate, Resource, Secret, current_job
+from oxcart import (
+    App,
+    Backoff,
+    Pipeline,
+    Rate,
+    Resource,
+    Secret,
+    TaskDecorator,
+    Unique,
+    current_job,
+)
 from oxcart_reviewer import chat
 from oxcart_reviewer.agent import ReviewAgent
 from oxcart_reviewer.change import Change, CommitRange, Outcome, Target
@@ -16,6 +25,7 @@ from oxcart_reviewer.git import GitSource
 from oxcart_reviewer.github import events
 from oxcart_reviewer.github.client import GitHub
 from oxcart_reviewer.github.source import PullRequestSource
+from oxcart_reviewer.history import APP_NAME, flow_key
 from oxcart_reviewer.model import open_model
 from oxcart_reviewer.review_job import ReviewJob
 from oxcart_reviewer.settings import Settings
@@ -30,13 +40,18 @@ class Steps:
     """An Oxcart app with the reviewer's tasks, for the given settings and store."""
 
     def __init__(self, settings: Settings, url: str | None = None) -> None:
-        self.app = app = App("reviewer", url=url)
+        self.app = app = App(APP_NAME, url=url)
         # One review at a time for each pull request, so that looking for a review
         # and then posting one cannot race with another delivery.
         app.queue("review", group_concurrency=1)
         # Slack takes one message a second.
         app.queue("notify", group_rate=Rate(1, per=1))
-        step = partial(app.task, attempts=3, backoff=Backoff(1), keep=0, max_bytes=MAX_BYTES)
+
+        def step(name: str) -> TaskDecorator:
+            queue = name.partition(".")[0]
+            return app.task(
+                name=name, queue=queue, attempts=3, backoff=Backoff(1), keep=0, max_bytes=MAX_BYTES
+            )
 
         async def open_github() -> AsyncIterator[GitHub]:
             async with aclosing(GitHub(settings)) as github:
@@ -50,17 +65,17 @@ class Steps:
             async with httpx2.AsyncClient(timeout=15) as http:
                 yield http
 
-        @step(name="sanitize", queue="sanitize")
+        @step("sanitize")
         async def sanitize(event: str, payload: Annotated[str, Secret]) -> Target:
             return events.pull_request_to_review(event, payload)
 
-        @step(name="extract", queue="extract")
+        @step("extract")
         async def extract(target: Target, github: GitHub = Resource(open_github)) -> Change:
             if isinstance(target, CommitRange):
                 return await GitSource(target, settings).fetch()
             return await PullRequestSource(github, target, settings).fetch()
 
-        @step(name="review", queue="review")
+        @step("review")
         async def review(
             change: Change,
             github: GitHub = Resource(open_github),
@@ -68,23 +83,36 @@ class Steps:
         ) -> Outcome:
             return await ReviewJob(change, github, agent, settings).run()
 
-        @step(name="notify", queue="notify")
-        async def notify(outcome: Outcome) -> None:
-            for name in chat.webhooks(settings):
-                current_job().then(announcers[name].using(group=name).call(name, outcome))
-
         async def announce(
             name: chat.Chat, outcome: Outcome, http: httpx2.AsyncClient = Resource(open_http)
         ) -> None:
             await chat.announce(http, settings, name, outcome)
 
-        announcers = {
-            name: step(name=f"notify.{name}", queue="notify")(announce)
-            for name in ("slack", "teams")
-        }
+        announcers = {name: step(f"notify.{name}")(announce) for name in get_args(chat.Chat)}
+
+        @step("notify")
+        async def notify(outcome: Outcome) -> None:
+            # A job for each chat, so that one's outage repeats nothing in the other.
+            for name in chat.webhooks(settings):
+                current_job().then(announcers[name].using(group=name).call(name, outcome))
+
         self._sanitize, self._extract, self._review, self._notify = (
             sanitize,
             extract,
             review,
             notify,
         )
+
+    def for_delivery(
+        self, delivery: str, event: str, payload: str, subject: str | None
+    ) -> Pipeline[None]:
+        first = self._sanitize.call(event, payload)
+        return Pipeline(first, self._extract, self._review, self._notify).using(
+            key=flow_key(delivery, subject),
+            dedupe=Unique(REDELIVERY_WINDOW),
+            group=subject,
+            keep=REDELIVERY_WINDOW,
+        )
+
+    def for_commits(self, commits: CommitRange) -> Pipeline[Outcome]:
+        return Pipeline(self._extract.call(commits), self._review)

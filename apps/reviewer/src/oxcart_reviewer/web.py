@@ -7,7 +7,6 @@ import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
 
-from oxcart.web import create_app
 from starlette.applications import Starlette
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
@@ -76,6 +75,8 @@ def create_web_app(steps: Steps, settings: Settings, *, workers: bool = True) ->
     routes = [Route("/webhook", webhook, methods=["POST"]), Route("/health", health)]
     web = Starlette(routes=routes, lifespan=lifespan)
     if os.environ.get("OXCART_TOKEN"):
+        from oxcart.web import create_app
+
         web.mount("/oxcart", create_app(steps.app))
     return web
 

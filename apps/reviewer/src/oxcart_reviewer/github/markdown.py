@@ -41,14 +41,14 @@ def _comment(finding: Finding) -> str:
 
 def _body(review: Review, head: str, findings: list[Finding]) -> str:
     blocks = [marker(head), f"### Automated review of {head[:7]}: {review.verdict}"]
-    blocks.append(shorten(inert("\n\n".join(review.summaries)), SUMMARY_ROOM))
+    blocks.append(shorten(inert(review.summary), SUMMARY_ROOM))
     if findings:
         items = (f"{_code(f'{f.path}:{f.line}')} {_comment(f)}" for f in findings)
         blocks += ["#### Findings not shown inline", _bullets(items, FINDINGS_ROOM)]
     if review.left_out:
         items = (f"{_code(omission.what)}: {omission.why}" for omission in review.left_out)
-        blocks += ["#### Not reviewed", _bullets(items, LEFT_OUT_ROOM)]
-    parts = count(len(review.summaries), "part")
+        blocks += ["#### Left out", _bullets(items, LEFT_OUT_ROOM)]
+    parts = count(review.parts, "part")
     blocks.append(f"<sub>By a language model, in {parts}. It can be wrong.</sub>")
     return "\n\n".join(filter(None, blocks))
 

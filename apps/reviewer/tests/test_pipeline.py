@@ -1,0 +1,146 @@
+"""Deliveries from the webhook to the chats, on each store."""
+
+import pytest
+from starlette.responses import JSONResponse, PlainTextResponse
+
+from oxcart_reviewer.github.events import MAX_DELIVERY_BYTES
+from oxcart_reviewer.standins.github import refusal
+from oxcart_reviewer.standins.webhook import signed_delivery
+from tests.support.waiting import await_until
+
+POST_REVIEW = "POST .*/reviews"
+STEPS = ["sanitize", "extract", "review", "notify"]
+CREDENTIALS = ["GITHUB_TOKEN", "MODEL_KEY", "WEBHOOK_SECRET", "SLACK_URL", "TEAMS_URL"]
+
+
+@pytest.fixture
+async def service(service_on, store_url):
+    service = service_on(store_url)
+    async with service.app.worker(grace=0):
+        yield service
+
+
+async def test_a_delivery_gives_one_review_and_leaves_no_job(stand_ins, service, pull):
+    delivery = signed_delivery(pull.event(), form=True)
+    flow = await service.deliver(delivery)
+    assert await service.deliver(delivery) == flow
+    state, trail = await service.ended(flow)
+    assert (state, trail[:4], set(trail[4:])) == ("done", STEPS, {"notify.slack", "notify.teams"})
+    assert await service.deliver(delivery) == flow
+    [review] = pull.reviews
+    assert [(comment["path"], comment["line"]) for comment in review["comments"]] == [
+        ("calc.py", 2)
+    ]
+    assert [review["html_url"] in str(sent) for sent in stand_ins.chats.values()] == [True, True]
+    assert not any(service.app.admin.counts().values())
+
+
+async def test_the_largest_delivery_is_taken(stand_ins, service, pull):
+    payload = pull.event("labeled") | {"padding": ""}
+    room = MAX_DELIVERY_BYTES - len(signed_delivery(payload)["content"])
+    flow = await service.deliver(signed_delivery(payload | {"padding": '"' * (room // 2)}))
+    assert await service.ended(flow) == ("done", ["sanitize"])
+    assert "'labeled' needs no review" in flow.info().trail[0].remark
+    assert not stand_ins.seen()
+
+
+async def test_deliveries_about_one_commit_share_one_review(stand_ins, service, pull):
+    actions = ["opened", "ready_for_review", "reopened"]
+    flows = [await service.deliver(signed_delivery(pull.event(action))) for action in actions]
+    assert [(await service.ended(flow))[0] for flow in flows] == ["done"] * 3
+    assert len(pull.reviews) == len(stand_ins.model.answered) == len(stand_ins.chats["slack"]) == 1
+
+
+async def test_a_newer_push_supersedes_a_review_under_way(stand_ins, service, pull):
+    thinking = stand_ins.fail("model", None)
+    older = await service.deliver(signed_delivery(pull.event()))
+    await await_until(thinking.reached.is_set)
+    pull.push({"calc.py": "pass\n"})
+    newer = await service.deliver(signed_delivery(pull.event("synchronize")))
+    thinking.released.set()
+    assert await service.ended(older) == ("done", STEPS[:3])
+    assert "superseded" in older.info().trail[-1].remark
+    await service.ended(newer)
+    assert [review["commit_id"] for review in pull.reviews] == [pull.head]
+
+
+async def test_a_post_whose_answer_was_lost_is_not_repeated(stand_ins, service, pull):
+    stand_ins.fail(POST_REVIEW, refusal(502, "Bad Gateway"), applied=True)
+    state, _ = await service.ended(await service.deliver(signed_delivery(pull.event())))
+    assert state == "done"
+    assert len(pull.reviews) == len(stand_ins.model.answered) == len(stand_ins.chats["slack"]) == 1
+
+
+async def test_a_post_that_github_is_still_working_on_is_waited_for(stand_ins, service, pull):
+    stand_ins.fail(POST_REVIEW, refusal(504, "Gateway Timeout"))
+    await service.deliver(signed_delivery(pull.event()))
+
+    def waits_longer_than_a_retry():
+        jobs = service.app.admin.jobs(state="delayed")
+        return any((job.due_at - job.enqueued_at).total_seconds() > 39 for job in jobs)
+
+    await await_until(waits_longer_than_a_retry)
+    assert len(stand_ins.seen(POST_REVIEW)) == 1
+
+
+async def test_a_redrive_resumes_without_paying_again(stand_ins, service, pull):
+    thinking = stand_ins.fail("model", None)
+    flow = await service.deliver(signed_delivery(pull.event()))
+    await await_until(thinking.reached.is_set)
+    stand_ins.fail(r"pulls/1$", refusal(503, "Unavailable"), times=3)
+    thinking.released.set()
+    assert await service.ended(flow) == ("dead", STEPS[:3])
+    [dead] = service.app.admin.jobs(state="dead")
+    assert (dead.task, dead.attempts, pull.reviews) == ("review", 3, [])
+
+    service.app.admin.redrive(queue="review")
+    assert (await service.ended(flow))[0] == "done"
+    assert len(pull.reviews) == len(stand_ins.model.answered) == len(stand_ins.seen("/files")) == 1
+
+
+async def test_a_redelivery_runs_if_the_first_died(stand_ins, service, pull):
+    stand_ins.fail("/files", refusal(403, "Resource not accessible by integration"))
+    delivery = signed_delivery(pull.event())
+    assert await service.ended(await service.deliver(delivery)) == ("dead", STEPS[:2])
+    assert (await service.ended(await service.deliver(delivery)))[0] == "done"
+    assert len(pull.reviews) == 1
+
+
+async def test_a_rate_limit_spends_no_attempt(stand_ins, service, pull):
+    stand_ins.fail("/files", JSONResponse({}, 429, {"Retry-After": "1"}))
+    flow = await service.deliver(signed_delivery(pull.event()))
+    assert (await service.ended(flow))[0] == "done"
+    assert len(stand_ins.seen("/files")) == 2
+    assert not any(step.failures for step in flow.info().trail)
+
+
+async def test_each_chat_is_retried_by_itself(stand_ins, service, pull):
+    stand_ins.fail("slack", PlainTextResponse("rollup_error", 500))
+    await service.ended(await service.deliver(signed_delivery(pull.event())))
+    assert (len(stand_ins.seen("slack")), len(stand_ins.chats["slack"])) == (2, 1)
+    assert len(stand_ins.seen("teams")) == 1
+
+
+async def test_no_credential_is_stored_with_dead_jobs(stand_ins, service, pull):
+    environment = stand_ins.environment()
+    secrets = " ".join(environment[f"REVIEWER_{name}"] for name in CREDENTIALS)
+    pull.title = pull.body = secrets
+    stand_ins.fail("model", JSONResponse({"error": {"message": secrets}}, 401))
+    stand_ins.fail("slack|teams", PlainTextResponse(secrets, 403), times=2)
+    for _ in range(2):
+        await service.ended(await service.deliver(signed_delivery(pull.event())))
+    dead = [service.app.job(job.id).info() for job in service.app.admin.jobs(state="dead")]
+    assert {job.task for job in dead} == {"review", "notify.slack", "notify.teams"}
+    assert [secret for secret in secrets.split() if secret in str(dead)] == []
+
+
+async def test_more_findings_than_a_checkpoint_holds_are_cut_and_counted(stand_ins, service, pull):
+    findings = [
+        {"path": "calc.py", "line": n, "severity": "low" if n > 2 else "high", "message": "é" * 900}
+        for n in range(300, 0, -1)
+    ]
+    stand_ins.model.fixed_answer = {"summary": "Many.", "findings": findings}
+    await service.ended(await service.deliver(signed_delivery(pull.event())))
+    [review] = pull.reviews
+    assert len(review["comments"]) == 2
+    assert "only the most severe are kept" in review["body"]
