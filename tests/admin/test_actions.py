@@ -100,6 +100,18 @@ def test_purge_takes_only_dead_jobs_unless_told(admin, tasks, hand):
     assert admin.purge(state="ready").changed == 1
 
 
+def test_until_spares_jobs_that_died_later(admin, tasks, hand, clock):
+    tasks.charge.enqueue()
+    hand.kill_all()
+    later, cutoff = tasks.charge.enqueue(), admin.now()
+    clock.advance(1)
+    hand.kill_all()
+    assert admin.purge(until=cutoff).changed == 1
+    assert [job.id for job in admin.jobs()] == [later.id]
+    with pytest.raises(ConfigError, match="no time zone"):
+        admin.purge(until=cutoff.replace(tzinfo=None))
+
+
 def test_an_action_refuses_a_state_that_it_cannot_change(admin):
     for action, state in [
         (admin.purge, "running"),

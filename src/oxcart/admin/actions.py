@@ -11,9 +11,10 @@ from oxcart.admin.listing import UNFINISHED, Listing
 from oxcart.admin.paging import SCAN_STEP
 from oxcart.errors import ConfigError
 from oxcart.options import Rate
-from oxcart.record import State, StoredJob
+from oxcart.record import State
 from oxcart.store.contract import Store, Transition
 from oxcart.store.reads import GetJob, Now
+from oxcart.units import to_datetime
 
 Action = Literal["redrive", "cancel", "purge"]
 
@@ -87,9 +88,10 @@ class BulkAction:
 
     def _listed_jobs(self) -> Iterator[list[str]]:
         # Jobs that arrive or die again from now on are left alone, so the pass always ends.
-        began = self._store.send(Now())
-        for jobs in self._listing(self._wanted).batches():
-            yield [job.id for job in jobs if _last_change(job) <= began]
+        began = to_datetime(self._store.send(Now()))
+        wanted = replace(self._wanted, until=min(began, self._wanted.until or began))
+        for jobs in self._listing(wanted).batches():
+            yield [job.id for job in jobs]
 
     def _named_jobs(self) -> Iterator[list[str]]:
         """A job that was asked for by id and cannot be changed is reported, not passed over."""
@@ -124,10 +126,6 @@ class BulkAction:
     def _report(self) -> Report:
         skipped = {reason: n for reason in SKIP_REASONS if (n := self._verdicts[reason])}
         return Report(self._action, self._verdicts["ok"], skipped)
-
-
-def _last_change(job: StoredJob) -> int:
-    return job.ending.finished_at if job.ending else job.record.enqueued_at
 
 
 def _spacing_ms(rate: float | Rate | None) -> float:

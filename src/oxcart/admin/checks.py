@@ -76,11 +76,11 @@ def _or_ok(problems: Iterator[Check], subject: str, message: str) -> list[Check]
 
 def _of_queues(queues: list[QueueInfo], workers: list[WorkerInfo]) -> Iterator[Check]:
     for queue in queues:
-        name, jobs = queue.name, sum(queue.counts[state] for state in (*WAITING, "running"))
+        name, jobs = queue.name, queue.unfinished
         if queue.paused:
             message = f"{name!r} is paused, with {jobs:,} unfinished"
             yield Check("warning", "queues", message, f"run `oxcart queue resume APP {name}`")
-        elif jobs and not queue.limits.external and not any(w.takes_from(name) for w in workers):
+        elif queue.lacks_worker(workers):
             message = f"no worker takes from {name!r}, which has {jobs:,} unfinished"
             yield Check("error", "queues", message, f"run `oxcart worker APP -q {name}`")
 

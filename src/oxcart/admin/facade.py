@@ -167,8 +167,9 @@ class Admin:
         """Make or replace a schedule that no deploy touches."""
         return schedules.create_schedule(self._home, name, call, timing)
 
-    def delete_schedule(self, name: str) -> None:
-        schedules.delete_schedule(self._home, name)
+    def delete_schedule(self, name: str, *, dry_run: bool = False) -> None:
+        """With its history. A dry run raises whatever the real one would."""
+        schedules.delete_schedule(self._home, name, dry_run=dry_run)
 
     def pause_schedule(self, name: str) -> ScheduleInfo:
         return schedules.set_schedule_paused(self._home, name, True)

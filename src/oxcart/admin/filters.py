@@ -2,13 +2,15 @@
 
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import TypedDict, get_args
+from datetime import datetime
+from typing import Any, TypedDict, get_args
 
 from oxcart.errors import ConfigError, nearest
 from oxcart.info import users_key
 from oxcart.options import CHECKS
 from oxcart.record import STATES, Extras, FlowKind, StoredFlow, StoredJob
 from oxcart.registry import Registry
+from oxcart.units import instant_ms, to_datetime
 
 FLOW_KINDS = tuple(kind for kind in get_args(FlowKind) if kind != "run")
 FLOW_STATES = ("delayed", "running", "done", "dead", "cancelled")
@@ -37,18 +39,22 @@ class JobFilter:
     """The key that the job was enqueued with."""
     ids: Sequence[str] | None = None
     """Only these jobs. An empty list matches none."""
+    until: datetime | None = None
+    """Only jobs that had ended by then, or, if they are unfinished, had been enqueued."""
 
     def matches(self, job: StoredJob) -> bool:
         """Leaves `flow` and `ids` to the listing, which picks its index by them."""
         record, extras = job.record, job.extras or NO_EXTRAS
         if (self.error or self.message) and not job.errors:
             return False
+        changed_at = job.ending.finished_at if job.ending else record.enqueued_at
         return (
             self.state in (None, job.state)
             and self.queue in (None, record.queue)
             and self.task in (None, record.task)
             and self.cause in (None, extras.cause)
             and self.group in (None, extras.group)
+            and (not self.until or to_datetime(changed_at) <= self.until)
             and (not self.key or self.key == users_key(extras.key))
             and (not self.error or is_error_type(job.errors[-1].type, self.error))
             and (not self.message or self.message.casefold() in job.errors[-1].message.casefold())
@@ -68,6 +74,7 @@ class Filters(TypedDict, total=False):
     group: str | int | None
     key: str | int | None
     ids: Iterable[str] | None
+    until: datetime | None
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -106,10 +113,12 @@ def checked_filter(registry: Registry, base: JobFilter | None, changes: Filters)
         raise ConfigError(f"{name!r} is not a filter; {nearest(name, Filters.__optional_keys__)}")
     if not isinstance(base, JobFilter | None):
         raise ConfigError(f"{base!r:.80} is not a JobFilter; filters go by keyword, as in ids=[id]")
-    fields = vars(base or JobFilter()) | dict(changes)
-    ids = fields.pop("ids")
+    fields: dict[str, Any] = vars(base or JobFilter()) | dict(changes)
+    ids, until = fields.pop("ids"), fields.pop("until")
+    if until is not None:
+        instant_ms(until, "until")
     texts = {name: _checked_text(value, name) for name, value in fields.items()}
-    chosen = JobFilter(**texts, ids=None if ids is None else _checked_ids(ids))
+    chosen = JobFilter(**texts, ids=None if ids is None else _checked_ids(ids), until=until)
     _check_choice(chosen.state, "state", STATES)
     return replace(chosen, task=_whole_name(registry, chosen.task)) if chosen.task else chosen
 

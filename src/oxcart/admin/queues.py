@@ -3,11 +3,12 @@
 from dataclasses import dataclass
 from datetime import datetime
 
+from oxcart.admin.workers import WorkerInfo
 from oxcart.errors import NotFound, nearest
 from oxcart.handle import Home
 from oxcart.limits import QueueOptions, changed_limits
 from oxcart.options import Rate, checked_name
-from oxcart.record import STATES, Limits, State, StoredQueue, Window
+from oxcart.record import END_STATES, STATES, Limits, State, StoredQueue, Window
 from oxcart.rules import Rules, read_options, to_json
 from oxcart.store.contract import Configure
 from oxcart.store.reads import ListQueues, Now
@@ -36,6 +37,15 @@ class QueueInfo:
     oldest_age: float | None
     """Seconds for which the oldest ready job has been due."""
     limits: QueueLimits
+
+    @property
+    def unfinished(self) -> int:
+        return sum(count for state, count in self.counts.items() if state not in END_STATES)
+
+    def lacks_worker(self, workers: list[WorkerInfo]) -> bool:
+        """It has jobs that would run if one of these workers took from it."""
+        is_waiting = self.unfinished and not (self.paused or self.limits.external)
+        return bool(is_waiting) and not any(worker.takes_from(self.name) for worker in workers)
 
 
 def list_queues(home: Home) -> list[QueueInfo]:

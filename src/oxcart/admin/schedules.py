@@ -72,9 +72,10 @@ def create_schedule(home: Home, name: str, call: Call[Any], timing: Timing) -> S
     return get_schedule(home, name)
 
 
-def delete_schedule(home: Home, name: str) -> None:
+def delete_schedule(home: Home, name: str, *, dry_run: bool) -> None:
     _refuse_if_declared(_existing(home, name)[0], "delete")
-    home.client.store.send(SaveSchedules(delete=[name]))
+    if not dry_run:
+        home.client.store.send(SaveSchedules(delete=[name]))
 
 
 def set_schedule_paused(home: Home, name: str, paused: bool) -> ScheduleInfo:

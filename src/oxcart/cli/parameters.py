@@ -1,0 +1,118 @@
+"""The parameters that commands share, and reading what users type for them."""
+
+import re
+import sys
+from collections.abc import Sequence
+from contextlib import redirect_stdout
+from datetime import datetime
+from pathlib import Path
+from typing import Annotated
+
+from cyclopts import Parameter, Token, validators
+
+from oxcart.app import App, load_app
+from oxcart.cli.wording import TIME_UNITS
+from oxcart.errors import ConfigError, InvalidValue, OxcartError, TooLarge
+from oxcart.options import MAX_BYTES_CEILING, Rate
+
+NUMBER = r"\d+(?:\.\d+)?"
+UNIT_NAMES = r"d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
+
+
+def parse_seconds(typed: str) -> float:
+    match = re.fullmatch(rf"({NUMBER}) ?({UNIT_NAMES})?", typed.strip())
+    if not match:
+        raise ValueError("give seconds, or a number with s, m, h or d, such as 90 or 5m.")
+    return float(match[1]) * TIME_UNITS[(match[2] or "s")[0]]
+
+
+def parse_rate(typed: str) -> Rate:
+    match = re.fullmatch(rf"(\d+)(?: ?/ ?({NUMBER})? ?({UNIT_NAMES})?)?", typed.strip())
+    if not match:
+        raise ValueError("give jobs a second, or a rate such as 100/m or 5/10s.")
+    return Rate(int(match[1]), per=parse_seconds(f"{match[2] or 1}{match[3] or 's'}"))
+
+
+def _seconds(kind: type, tokens: Sequence[Token]) -> float:
+    return parse_seconds(tokens[0].value)
+
+
+def _bytes(kind: type, tokens: Sequence[Token]) -> int:
+    match = re.fullmatch(rf"({NUMBER}) ?([kmg])i?b?", tokens[0].value.strip().lower())
+    if not match:
+        raise ValueError("give a size with its unit, such as 512M or 2G.")
+    return int(float(match[1]) * 1024 ** ("kmg".index(match[2]) + 1))
+
+
+def _rate(kind: type, tokens: Sequence[Token]) -> Rate:
+    return parse_rate(tokens[0].value)
+
+
+def _instant(kind: type, tokens: Sequence[Token]) -> datetime:
+    try:
+        moment = datetime.fromisoformat(tokens[0].value)
+    except ValueError:
+        moment = None
+    if not (moment and moment.tzinfo):
+        raise ValueError("give a time with its zone, such as 2030-01-31T09:00Z.")
+    return moment
+
+
+AppSpec = Annotated[str, Parameter(name="APP", help="`module:attribute`, or a file's path.")]
+Json = Annotated[bool, Parameter(name="--json", help="Print JSON.", show_default=False)]
+DryRun = Annotated[
+    bool, Parameter(name="--dry-run", help="Only say what would change.", show_default=False)
+]
+Yes = Annotated[bool, Parameter(name=("--yes", "-y"), help="Do not ask.", show_default=False)]
+Flag = Annotated[bool, Parameter(show_default=False)]
+TaskName = Annotated[str, Parameter(name="TASK", help="A task's name, or its last part.")]
+Everything = Annotated[bool, Parameter(name="--all", help="Show them all.", show_default=False)]
+Limit = Annotated[
+    int,
+    Parameter(name=("--limit", "-n"), help="Show this many.", validator=validators.Number(gte=1)),
+]
+Arguments = Annotated[
+    str,
+    Parameter(help="A JSON object, `@FILE`, or `-` for standard input.", allow_leading_hyphen=True),
+]
+SECONDS = Parameter(converter=_seconds, metavar="DURATION")
+SIZE = Parameter(converter=_bytes, metavar="SIZE")
+RATE = Parameter(converter=_rate, n_tokens=1, accepts_keys=False, metavar="RATE")
+INSTANT = Parameter(converter=_instant, metavar="TIME")
+
+
+def open_app(spec: str) -> App:
+    try:
+        # What a module prints as it loads must not get into --json's output.
+        with redirect_stdout(sys.stderr):
+            return load_app(spec)
+    except OxcartError:
+        raise
+    except Exception as error:
+        from oxcart.worker.failures import describe_failure
+
+        failure, place = describe_failure(error)
+        where = "" if isinstance(error, SyntaxError) else f" at {place}"
+        raise ConfigError(
+            f"{spec} could not be imported: {failure.type}{where}: {failure.message}"
+        ) from None
+
+
+def read_arguments(given: str) -> str:
+    """The JSON that was typed, or that is in the file or the standard input that it names."""
+    if given == "-":
+        source, data = "standard input", sys.stdin.buffer.read(MAX_BYTES_CEILING + 1)
+    elif given.startswith("@"):
+        source = given[1:]
+        with Path(source).expanduser().open("rb") as file:
+            data = file.read(MAX_BYTES_CEILING + 1)
+    else:
+        return given
+    if len(data) > MAX_BYTES_CEILING:
+        raise TooLarge(f"{source} is over {MAX_BYTES_CEILING:,} bytes; pass the data's id instead")
+    try:
+        return data.decode("utf-8-sig").strip()
+    except UnicodeDecodeError as error:
+        raise InvalidValue(
+            f"{source} is not UTF-8 at byte {error.start}; save it with that encoding"
+        ) from None

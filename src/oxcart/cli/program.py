@@ -1,0 +1,79 @@
+"""The table of commands, and what becomes of their errors."""
+
+import io
+import sys
+
+from cyclopts import App, CycloptsError, Group, Parameter
+
+from oxcart.cli.wording import printable
+from oxcart.errors import OxcartError
+
+FAILED = 1
+MISUSED = 2
+
+# Each is imported only when it is run. It is a function that returns an exit code or None, or a
+# cyclopts App of such functions.
+LAZY_COMMANDS = {
+    "Run": {
+        "demo": ("demo.command:demo", "Watch a real worker hash the files in a directory."),
+        "worker": ("worker:worker", "Run jobs."),
+        "enqueue": ("enqueue:enqueue", "Add a job."),
+    },
+    "Look": {
+        "status": ("status:status", "Show the queues, and what needs attention."),
+        "workers": ("workers:workers", "Show the workers and their jobs."),
+        "doctor": ("checks:doctor", "Check the set-up, and say how to mend it."),
+        "health": ("checks:health", "Probe a worker, for a container's health check."),
+    },
+    "Manage": {
+        "jobs": ("jobs:commands", "List, show, cancel and purge jobs."),
+        "dead": ("dead:commands", "See why jobs died; redrive or purge them."),
+        "queue": ("queue:commands", "List, pause, resume and limit queues."),
+        "schedule": ("schedule:commands", "List, run, pause, create and delete schedules."),
+        "flows": ("flows:commands", "List, show and cancel pipelines and batches."),
+    },
+}
+
+
+def build_program() -> App:
+    program = App(
+        name="oxcart",
+        help="Background jobs for Python services, on SQLite or Redis.",
+        version=_version,
+        default_parameter=Parameter(negative=()),
+    )
+    for title, commands in LAZY_COMMANDS.items():
+        group = Group.create_ordered(title)
+        for place, (name, (target, summary)) in enumerate(commands.items()):
+            program.command(f"oxcart.cli.{target}", name, help=summary, group=group, sort_key=place)
+    program["--help"].group = program["--version"].group = Group.create_ordered("Options")
+    return program
+
+
+def run(arguments: list[str]) -> int:
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        sys.stdout.reconfigure(errors="backslashreplace")
+    try:
+        command, bound, _ = build_program().parse_args(
+            arguments, print_error=False, exit_on_error=False
+        )
+        return int(command(*bound.args, **bound.kwargs) or 0)
+    except CycloptsError as error:
+        return _complain(
+            f"{error} See `{' '.join(['oxcart', *(error.command_chain or ())])} --help`.", MISUSED
+        )
+    except BrokenPipeError:
+        raise
+    except (OxcartError, OSError) as error:
+        return _complain(str(error), FAILED)
+
+
+def _complain(message: str, code: int) -> int:
+    print(f"oxcart: {printable(message)}", file=sys.stderr)
+    return code
+
+
+def _version() -> str:
+    from importlib.metadata import version
+
+    return version("oxcart")

@@ -1,0 +1,41 @@
+"""The options that choose jobs."""
+
+from collections.abc import Sequence
+from dataclasses import asdict, dataclass
+from datetime import timedelta
+from typing import Annotated
+
+from cyclopts import Parameter
+
+from oxcart.admin import Admin, JobFilter
+from oxcart.cli.parameters import SECONDS
+from oxcart.units import duration_ms
+
+Ids = Annotated[str, Parameter(name="ID", help="Only these jobs.")]
+
+
+@Parameter(name="*", group="Filters")
+@dataclass(frozen=True, kw_only=True)
+class Selection:
+    queue: Annotated[str | None, Parameter(alias="-q", help="In this queue.")] = None
+    task: Annotated[str | None, Parameter(help="Of this task: its name or last part.")] = None
+    error: Annotated[str | None, Parameter(help="Whose last error has this type.")] = None
+    message: Annotated[str | None, Parameter(help="Whose last error has this text.")] = None
+    cause: Annotated[str | None, Parameter(help="Dead of this; see `dead causes`.")] = None
+    flow: Annotated[str | None, Parameter(help="In the flow or run with this id.")] = None
+    group: Annotated[str | None, Parameter(help="In this group.")] = None
+    key: Annotated[str | None, Parameter(help="With this key.")] = None
+    older_than: Annotated[
+        float | None, SECONDS, Parameter(help="Ended, or else enqueued, this long ago.")
+    ] = None
+
+    def to_filter(self, admin: Admin, state: str | None, ids: Sequence[str] = ()) -> JobFilter:
+        if self.queue:
+            admin.queue(self.queue)  # A misspelt name is an error, not an empty list.
+        fields, until = asdict(self), None
+        if (age := fields.pop("older_than")) is not None:
+            until = admin.now() - timedelta(milliseconds=duration_ms(age, "older_than"))
+        return JobFilter(**fields, state=state, ids=ids or None, until=until)
+
+
+EVERYTHING = Selection()

@@ -1,0 +1,56 @@
+"""`oxcart worker`. This process becomes the supervisor, so it imports neither Rich nor the app."""
+
+from typing import Annotated, Literal
+
+from cyclopts import Parameter
+
+from oxcart.cli.parameters import SECONDS, SIZE, AppSpec, Flag
+from oxcart.logs import LogFormat
+from oxcart.worker.settings import Settings
+from oxcart.worker.supervisor import supervise
+
+LogLevel = Literal["debug", "info", "warning", "error", "critical"]
+
+
+def worker(
+    app: AppSpec,
+    /,
+    *,
+    queue: Annotated[list[str] | None, Parameter(alias="-q", metavar="NAME")] = None,
+    processes: int = 1,
+    concurrency: int = 20,
+    grace: Annotated[float, SECONDS] = 25,
+    lease: Annotated[float, SECONDS] = 30,
+    burst: Flag = False,
+    max_jobs: int | None = None,
+    max_memory: Annotated[int | None, SIZE] = None,
+    log_format: LogFormat = "text",
+    log_level: LogLevel = "info",
+) -> int:
+    """Run jobs until SIGTERM or Ctrl-C.
+
+    Args:
+        queue: Take only from this queue. For several, repeat it or use commas.
+        processes: How many runner processes to keep.
+        concurrency: The most jobs that each holds, async and threaded together.
+        grace: How long jobs may take to finish when it stops.
+        lease: How long it may be silent before other workers take its jobs.
+        burst: Exit when its queues hold nothing ready or running.
+        max_jobs: Replace a runner after this many jobs.
+        max_memory: Replace a runner that has grown past this, such as 512M.
+        log_format: Of the log on standard error.
+        log_level: The least that is logged.
+    """
+    settings = Settings.of(
+        queues=[name.strip() for names in queue or () for name in names.split(",")],
+        processes=processes,
+        concurrency=concurrency,
+        grace=grace,
+        lease=lease,
+        burst=burst,
+        max_jobs=max_jobs,
+        max_memory=max_memory,
+        log_format=log_format,
+        log_level=log_level,
+    )
+    return supervise(app, settings)

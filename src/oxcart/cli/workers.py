@@ -1,0 +1,45 @@
+"""`oxcart workers`."""
+
+from oxcart.cli import output
+from oxcart.cli.parameters import AppSpec, Json, open_app
+from oxcart.cli.wording import relative, size, span
+
+
+def workers(app: AppSpec, /, *, json: Json = False) -> None:
+    admin = open_app(app).admin
+    found, now = admin.workers(), admin.now()
+    if json:
+        output.print_json(found)
+        return
+    if not found:
+        output.hint("No workers. Start one with `oxcart worker APP`.")
+        return
+    output.table(
+        ["worker", "kind", "queues*", ">jobs", ">memory", ">up", "fetched"],
+        [
+            [
+                f"{worker.host}:{worker.pid}" if worker.host else worker.id,
+                worker.kind,
+                ", ".join(worker.queues or ["all"]),
+                f"{worker.running}/{worker.concurrency}" if worker.concurrency else worker.running,
+                size(worker.memory) if worker.memory else None,
+                span((now - worker.joined_at).total_seconds()),
+                relative(worker.active_at, now) if worker.alive else output.text("lost", "red"),
+            ]
+            for worker in found
+        ],
+    )
+    running = [
+        [
+            job.id,
+            job.task,
+            job.queue,
+            span((now - job.started_at).total_seconds()),
+            f"{w.host}:{w.pid}",
+        ]
+        for w in found
+        for job in w.jobs
+    ]
+    if running:
+        output.say()
+        output.table(["job", "task", "queue", ">for", "worker"], running)
