@@ -140,6 +140,8 @@ async def aenqueue_many(
                         await sending
                     sending = asyncio.create_task(home.client.arun(enqueued.store(chunk)))
                     # The request goes out, and the store works while the next page is made.
+                    # That takes two turns of the loop: uvloop writes at the end of a turn.
+                    await asyncio.sleep(0)
                     await asyncio.sleep(0)
         finally:
             if sending:

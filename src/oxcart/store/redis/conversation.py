@@ -18,6 +18,7 @@ from oxcart.store.redis import findings
 from oxcart.store.redis.links import AsyncLink, BlockingLink, Command
 from oxcart.store.redis.scripts import script_for
 from oxcart.store.redis.target import Address, Target
+from oxcart.store.transfer import Import, frozen_error
 from oxcart.store.wire import pack, reply_decoder, unpack
 
 log = logging.getLogger("oxcart.store")
@@ -278,6 +279,8 @@ class Conversation:
             self._redirect(text.rpartition(" ")[2])
         if code in PASSING_REFUSALS or "max number of clients" in text:
             raise NotNow(text)
+        if code == "FROZEN":
+            raise frozen_error(location)
         if code == "OOM":
             raise StoreFull(
                 f"{location} is at its maxmemory and takes no new jobs; "
@@ -302,4 +305,4 @@ def _must_be_durable(request: Request[Any]) -> bool:
     # An outcome that is lost in a failover only makes its job run again.
     if isinstance(request, Exchange):
         return not _moves_jobs(request) and any(note.saved for note in request.notes)
-    return isinstance(request, Add)
+    return isinstance(request, Add | Import)

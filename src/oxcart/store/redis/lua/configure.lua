@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
 -- Configure -> nil
---#include session
---#include waiting
 
 -- Groups that were kept back by the old limits have their turn again, under the new ones.
 local function recall_groups(queue)

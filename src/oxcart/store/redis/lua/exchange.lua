@@ -1,12 +1,8 @@
 #!lua flags=allow-oom
 -- Exchange -> Exchanged. Arguments in `payloads` are left for the client to fetch.
---#include packing
---#include outcomes
---#include conclude
---#include claim
 
 record_reports()
-local reply, take = { now = now, refused = refused, backlog = conclude() }, request.take
+local reply, take = { now = now, refused = refused, backlog = needs_concluding and rare.conclude() }, request.take
 if not take then return pack(reply) end
 
 local floor = tonumber(call('HGET', prefix .. 'floors', request.holder))
@@ -17,9 +13,9 @@ if not floor or take.claim < floor then
   return pack(reply)
 end
 
-local claims = claim(request.holder, take)
+local claims = claim_jobs(request.holder, take)
 -- Jobs that were found expired may have ended their flows.
-reply.backlog = conclude()
+reply.backlog = needs_concluding and rare.conclude()
 if #claims.ids < take.limit or take.limit == 0 then reply.next_due = next_visit(take) end
 if #claims.ids == 0 then return pack(reply) end
 return with_field(pack(reply), 'claims', packed_claims(claims.ids, claims.records, claims.extras))

@@ -1,7 +1,5 @@
 #!lua flags=no-writes
 -- GetJob -> StoredJob or nil. Arguments in `payloads` are left for the client to fetch.
---#include views
---#include joins
 
 local job = load_job(request.id)
 if not job then return pack(nil) end

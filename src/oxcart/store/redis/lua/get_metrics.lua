@@ -1,6 +1,5 @@
 #!lua flags=no-writes
 -- GetMetrics -> Metrics
---#include views
 
 local totals, fields = {}, call('HGETALL', prefix .. 'totals')
 for i = 1, #fields, 2 do

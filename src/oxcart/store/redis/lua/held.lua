@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
 -- Held -> Holding
---#include packing
---#include jobs
 
 local floor = tonumber(call('HGET', prefix .. 'floors', request.holder))
 if floor and (request.floor or 0) > floor then

@@ -1,6 +1,5 @@
 #!lua flags=allow-oom
 -- Leave -> whether the holder is forgotten
---#include holders
 
 local id = request.holder
 local holder = load('holders', id)

@@ -1,6 +1,5 @@
 #!lua flags=no-writes
 -- ListFlows -> FlowPage
---#include paging
 
 local index = request.schedule and key('runs', request.schedule) or prefix .. 'recent'
 local ids, cursor = page_of(index, request.cursor, request.limit, true)

@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
 -- ListJobs -> JobPage. Its only write is the stand-in for a lost record.
---#include paging
---#include views
 
 local state = request.state or 'ready'
 

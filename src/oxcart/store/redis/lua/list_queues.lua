@@ -1,6 +1,5 @@
 #!lua flags=no-writes
 -- ListQueues -> a StoredQueue for each
---#include waiting
 
 local function oldest_due(zset, oldest)
   local from = '-inf'

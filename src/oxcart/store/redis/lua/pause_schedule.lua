@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
 -- PauseSchedule -> whether there is such a schedule
---#include session
---#include schedules
 
 return once_per_request(function()
   local schedule = load('schedules', request.name)

@@ -1,6 +1,8 @@
 #!lua flags=allow-oom
 -- Renew -> Renewed
---#include holders
+
+local refusal = refusal_if_frozen()
+if refusal then return refusal end
 
 note_pulse()
 local id = request.holder

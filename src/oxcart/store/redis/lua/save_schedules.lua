@@ -1,8 +1,5 @@
 #!lua flags=allow-oom
 -- SaveSchedules -> whether it was applied
---#include session
---#include schedules
---#include conclude
 
 return once_per_request(function()
   if request.manifest and call('HGET', root, 'ruler') ~= request.manifest then return pack(false) end

@@ -1,6 +1,5 @@
 #!lua
 -- Stage -> nil. A resend after the seal would leave a stray page, so it goes through a session.
---#include session
 
 return once_per_request(function()
   call('HSET', key('stage', request.stage), request.page, pack(request.plans))

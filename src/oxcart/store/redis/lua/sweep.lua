@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
 -- Sweep -> Swept
---#include holders
---#include conclude
 
 -- Each returns how much of the page it used, if that is more than one item's worth.
 local on_timer = {}
@@ -57,6 +55,9 @@ local function take_sample()
   call('RPUSH', prefix .. 'samples', pack(sample))
   call('LTRIM', prefix .. 'samples', -MAX_SAMPLES, -1)
 end
+
+local refusal = refusal_if_frozen()
+if refusal then return refusal end
 
 note_pulse()
 local active = request.active and load('holders', request.active)

@@ -1,8 +1,5 @@
 #!lua
 -- Tick -> whether each schedule advanced. A full server refuses it, and the ticks wait.
---#include session
---#include schedules
---#include conclude
 
 local function start_run(advance, new_run)
   local unfinished = key('unfinished', advance.name)

@@ -1,7 +1,5 @@
 #!lua flags=allow-oom
 -- Transition -> a Verdict for each id
---#include session
---#include conclude
 
 local actions = {}
 

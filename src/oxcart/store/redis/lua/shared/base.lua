@@ -6,10 +6,10 @@
 -- ARGV[1]  the request as msgpack, with the fields of its class in the contract, less defaults
 -- ARGV[2]  the time, or '' for the server's own
 -- ARGV[3], ARGV[4]  see session.lua
--- Returns the reply as msgpack. The loader defines the contract's constants, such as PAGE.
+-- Returns the reply as msgpack. scripts.py explains `rare`, and fills in constants such as PAGE.
 --
 -- The keys, each after "oxcart:{APP}:"
---   root               hash  format, sequence, pulse, sampled, attended, ruler, applied
+--   root               hash  format, sequence, pulse, sampled, attended, ruler, applied, move
 --   jobs               hash  id -> Record
 --   payloads           hash  id -> arguments too large to stay in the record
 --   extras             hash  id -> Extras and private fields; a plain job has none
@@ -145,4 +145,9 @@ end
 
 local function clear_timer(kind, name)
   call('ZREM', prefix .. 'timers', kind .. ' ' .. name)
+end
+
+-- While a move has the store, the error for a script that would change it.
+local function refusal_if_frozen()
+  return call('HEXISTS', root, 'move') == 1 and redis.error_reply('FROZEN for a move')
 end

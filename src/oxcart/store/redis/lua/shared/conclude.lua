@@ -1,6 +1,5 @@
 -- What every script that changes jobs does last: end the flows that have nothing pending, and
 -- advance the cascades that it started by one page.
---#include plans
 
 local function final_state(flow)
   if flow.stopping then return 'cancelled' end

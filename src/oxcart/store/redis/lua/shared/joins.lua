@@ -1,8 +1,4 @@
 -- Jobs that wait for parents, and the way back from the dead, which joins share with operators.
---#include ending
-
--- Defined in plans.lua. Plans make joins, and a join that dies adds a plan.
-local add_plan
 
 local function is_failure(state)
   return state ~= 'pending' and state ~= 'done'
@@ -42,7 +38,7 @@ local function reopen(flow)
   adjust(flow.id, 'dead', -1)
   if is_unfinished(flow) then return end
   flow.state, flow.finished_at, flow.stopping = 'running', nil, nil
-  retake_key(flow.key, flow.id, true)
+  retake_key(flow.key, flow.id)
   if flow.kind == 'run' then call('SADD', key('unfinished', flow.name), flow.id) end
 end
 

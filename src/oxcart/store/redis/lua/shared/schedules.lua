@@ -1,5 +1,4 @@
 -- A schedule's record and its history of runs.
---#include flows
 
 local function save_schedule(schedule)
   save('schedules', schedule.name, schedule)

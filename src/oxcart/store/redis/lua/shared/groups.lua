@@ -1,8 +1,6 @@
 -- Taking jobs from a queue's groups in turn. The jobs that need no slot take part as group ''.
 --
 -- Anything may offer a group a turn. Its limits are checked here, when the turn comes.
---#include waiting
---#include rates
 
 -- How many of the group's jobs its hold and rate let start, and if none, when they will.
 local function group_allowance(queue, group, wanted, any_resting)
@@ -27,8 +25,6 @@ end
 -- Returns when the next group will have rested.
 local function recall_rested(queue)
   local resting = key('resting', queue)
-  local next_time = lowest_score(resting)
-  if not next_time or next_time > now then return next_time end
   local groups = due_in(resting, PAGE)
   call_with('ZREM', resting, groups)
   for _, group in ipairs(groups) do
@@ -52,13 +48,9 @@ local function take_turn(queue, group, share, slots_used, any_resting)
   return ids, more and #ids < free
 end
 
--- Returns the ids, the set of those that took a slot just now, and whether more are ready.
-local function pop_ready(queue, limit, any_resting)
+-- Returns the ids, whether more are ready, and the set of those that took a slot just now.
+local function pop_in_turns(queue, limit, any_resting)
   local turns, ready, slots = key('turns', queue), key('ready', queue), key('slots', queue)
-  if call('EXISTS', turns) == 0 then
-    local ids, more = pop_lowest(ready, limit)
-    return ids, {}, more
-  end
   if call('EXISTS', ready) == 1 then call('ZADD', turns, 'NX', next_numbers(1), '') end
   local taken, grouped, fresh, turns_taken = {}, {}, {}, 0
   while #taken < limit and turns_taken < 2 * PAGE do
@@ -84,5 +76,5 @@ local function pop_ready(queue, limit, any_resting)
     turns_taken = turns_taken + #groups
   end
   call_with('ZREM', key('grouped', queue), grouped)
-  return taken, fresh, call('EXISTS', turns) == 1
+  return taken, call('EXISTS', turns) == 1, fresh
 end

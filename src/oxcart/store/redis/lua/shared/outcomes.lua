@@ -1,10 +1,11 @@
 -- Recording what a holder reports. Only the current claim on a job may record anything.
---#include plans
---#include groups
 
-local held = key('held', request.holder)
 local handoffs = request.handoffs or {}
 local refused, accepted_handoffs = {}, {}
+
+local function own_claims()
+  return key('held', request.holder)
+end
 
 local function held_job(id)
   local job = job_from(id, unpack_value(held_record(id)), 'running')
@@ -24,7 +25,7 @@ local function accept_handoff(id)
 end
 
 local function is_current(report)
-  if tonumber(call('HGET', held, report.id)) == report.claim then return true end
+  if tonumber(call('HGET', own_claims(), report.id)) == report.claim then return true end
   refused[#refused + 1] = report.id
   return false
 end
@@ -45,13 +46,13 @@ local function record_note(note)
 end
 
 local function record_done(done)
-  local claims, claim = values_of(held, done.ids), string.format('%d', done.claim)
+  local claims, claim = values_of(own_claims(), done.ids), string.format('%d', done.claim)
   local given_extras = extras_of(done.ids)
   local ids, all_extras, results, cancelled = {}, {}, {}, {}
   local any_extras, any_handoffs = #given_extras > 0, next(handoffs)
   for i, id in ipairs(done.ids) do
     local extras = given_extras[i]
-    if claims[i] ~= claim or any_handoffs and handoffs[id] and not can_hand_off(id) then
+    if claims[i] ~= claim or any_handoffs and handoffs[id] and not rare.can_hand_off(id) then
       refused[#refused + 1] = id
     elseif extras and extras.cancel then
       cancelled[#cancelled + 1] = id
@@ -59,23 +60,21 @@ local function record_done(done)
       local number = #ids + 1
       ids[number], results[number] = id, done.results[i]
       if any_extras then all_extras[number] = extras end
-      if any_handoffs then accept_handoff(id) end
+      if any_handoffs then rare.accept_handoff(id) end
     end
   end
-  call_with('HDEL', held, ids)
+  call_with('HDEL', own_claims(), ids)
   call_with('ZREM', key('running', done.queue), ids)
   end_jobs(done.queue, ids, all_extras, results, {
     state = 'done', running = true, started_at = done.started_at, keep = done.keep,
     remarks = request.remarks or {},
   })
   for _, id in ipairs(cancelled) do
-    local job = held_job(id)
-    call('HDEL', held, id)
-    end_cancelled(job, job.extras.cancel)
+    rare.record_outcome({ id = id, claim = done.claim, state = 'cancelled' })
   end
 end
 
-local function hold(job, what, time)
+local function hold_back(job, what, time)
   if what == 'group' and job.extras.group then
     rest_group(job.queue, job.extras.group, time)
   elseif what == 'queue' then
@@ -92,16 +91,16 @@ local function requeue(job, outcome)
   if limits_of(job.queue).concurrency then notify(job.queue) end
   if outcome.error then add_failure(job, outcome.error) end
   if outcome.state == 'ready' then return hand_back(job) end
-  if outcome.error then count(job.queue, 'retried', 1) end
+  if outcome.error then add_to_total(job.queue, 'retried', 1) end
   local due = now + (outcome.delay or 0)
-  hold(job, outcome.hold, due)
+  hold_back(job, outcome.hold, due)
   wait_until(job, due)
 end
 
 local function record_outcome(outcome)
   if not is_current(outcome) then return end
   local job = held_job(outcome.id)
-  call('HDEL', held, job.id)
+  call('HDEL', own_claims(), job.id)
   if job.extras.cancel or outcome.state == 'cancelled' then
     return end_cancelled(job, job.extras.cancel or 'cancelled')
   end
@@ -116,13 +115,13 @@ end
 
 -- Hand-offs go last, so that they find the keys of the jobs that made them free.
 local function record_reports()
-  for _, note in ipairs(request.notes or {}) do record_note(note) end
+  for _, note in ipairs(request.notes or {}) do rare.record_note(note) end
   for _, done in ipairs(request.done or {}) do record_done(done) end
-  for _, outcome in ipairs(request.outcomes or {}) do record_outcome(outcome) end
+  for _, outcome in ipairs(request.outcomes or {}) do rare.record_outcome(outcome) end
   for _, plans in ipairs(accepted_handoffs) do
-    for _, plan in ipairs(plans) do add_plan(plan, {}) end
+    for _, plan in ipairs(plans) do rare.add_plan(plan, {}) end
   end
   for queue, amounts in pairs(request.stats or {}) do
-    for name, amount in pairs(amounts) do count(queue, name, amount) end
+    for name, amount in pairs(amounts) do add_to_total(queue, name, amount) end
   end
 end

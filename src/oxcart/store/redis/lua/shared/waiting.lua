@@ -1,5 +1,4 @@
 -- Putting jobs where they wait, and taking them out again.
---#include jobs
 
 -- A ready job's place is its priority's band, and within that its number: counted up from the
 -- middle, or down for a job that is handed back.
@@ -19,18 +18,19 @@ local function offer_turn(queue, group, turn)
   notify(queue, turn)
 end
 
+local function line_up(queue, ids, group, place, turn)
+  add_scored(key('grouped', queue), ids, place, 1)
+  add_scored(line_of(queue, group), ids, place, 1)
+  offer_turn(queue, group, turn)
+end
+
 -- `group` is nil for jobs that need no group slot: they have no group, or have their slot.
 local function make_ready(queue, ids, priority, group)
   local first = next_numbers(#ids)
   local place = band_of(priority) + first
-  if group then
-    add_scored(key('grouped', queue), ids, place, 1)
-    add_scored(line_of(queue, group), ids, place, 1)
-    offer_turn(queue, group, first)
-  else
-    add_scored(key('ready', queue), ids, place, 1)
-    notify(queue, first)
-  end
+  if group then return rare.line_up(queue, ids, group, place, first) end
+  add_scored(key('ready', queue), ids, place, 1)
+  notify(queue, first)
 end
 
 local function make_due(queue, ids, priority, group, due)

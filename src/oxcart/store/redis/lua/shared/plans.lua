@@ -1,7 +1,6 @@
 -- Adding a plan: its keys, its flow and its jobs.
 --
 -- A placement says what new jobs belong to: { flow, run, source }.
---#include joins
 
 local function due_from(traits)
   return traits.at or now + (traits.delay or 0)
@@ -17,16 +16,9 @@ local function new_extras(traits, placement)
 end
 
 local function store_jobs(jobs, placement, due, behind, aliases)
-  local traits, ids, args = jobs.traits, jobs.ids, jobs.args
+  local traits, ids = jobs.traits, jobs.ids
   local queue, priority = traits.queue, traits.priority or 0
-  local record = { queue, traits.task, priority, now, due - now, traits.options or '', '' }
-  local records = {}
-  for i = 1, #ids do
-    set_args(ids[i], record, args[i])
-    records[2 * i - 1], records[2 * i] = ids[i], pack(record)
-  end
-  call_with('HSET', prefix .. 'jobs', records)
-  count(queue, 'enqueued', #ids)
+  store_records(jobs, due)
   each_flow(placement, add_members, ids)
 
   local extras = new_extras(traits, placement)
@@ -37,7 +29,7 @@ local function store_jobs(jobs, placement, due, behind, aliases)
     if next(extras) then set_all(prefix .. 'extras', ids, pack(extras)) end
     return make_due(queue, ids, priority, traits.group, due)
   end
-  local job = { id = ids[1], queue = queue, record = record, extras = extras, state = 'blocked' }
+  local job = { id = ids[1], queue = queue, record = load('jobs', ids[1]), extras = extras, state = 'blocked' }
   extras.behind = behind
   if traits.on_dead then save('plans', job.id .. ' dead', traits.on_dead) end
   if traits.after then attach(job, traits.after, aliases) end
@@ -143,7 +135,7 @@ local function add_flow(plan, run, aliases)
   end
   local flow = new_flow(plan.flow, 'delayed')
   flow.run = run
-  if claim then take_key(claim, flow.id, true) end
+  if claim then take_key(claim, flow.id) end
   if mode ~= 'debounce' then return open_flow(flow, plan, aliases) end
   if owner then
     flow.behind, owner.successor = owner.id, flow.id
@@ -162,7 +154,7 @@ local function ids_of(plan)
 end
 
 -- Returns a map from each id that a key kept out to the id that has the key.
-function add_plan(plan, inherited)
+local function add_plan(plan, inherited)
   local placement = {
     flow = not plan.flow and (plan.member_of or inherited.flow) or nil,
     run = plan.run or inherited.run,
@@ -193,4 +185,19 @@ end
 
 local function is_stage_missing(plan)
   return plan.stage and call('HLEN', key('stage', plan.stage)) ~= plan.pages
+end
+
+local function missing_from(plan)
+  if plan.once and key_entry(plan.once.name) then return nil end
+  if is_stage_missing(plan) then return plan.stage end
+  local own
+  for _, jobs in ipairs(plan.jobs) do
+    for _, parent in ipairs(jobs.traits.after or {}) do
+      if not own then
+        own = {}
+        for _, id in ipairs(ids_of(plan)) do own[id] = true end
+      end
+      if not own[parent] and call('HEXISTS', prefix .. 'jobs', parent) == 0 then return parent end
+    end
+  end
 end

@@ -3,22 +3,35 @@
 -- Private fields of extras: started (it has run, so it has its group slot), failures, logged,
 -- final, keep_dead, on_dead, dependants, waiting and failed (counts of parents), tolerant,
 -- culprit (dead for a parent), behind and successor (a debounce's pair).
---#include queues
 
 local QUEUE, TASK, PRIORITY, ENQUEUED_AT, DELAY, OPTIONS, ARGS = 1, 2, 3, 4, 5, 6, 7
 local INLINE_BYTES = 4096
 
-local function set_args(id, record, args)
-  if #args > INLINE_BYTES then
-    call('HSET', prefix .. 'payloads', id, args)
-    args = ''
+-- Returns what stands for the arguments in the record.
+local function set_aside(id, args)
+  call('HSET', prefix .. 'payloads', id, args)
+  return ''
+end
+
+-- Jobs that are added together differ only in their last field, so the rest is packed once.
+local function store_records(jobs, due)
+  local traits, ids, all_args = jobs.traits, jobs.ids, jobs.args
+  local record = { traits.queue, traits.task, traits.priority or 0, now, due - now, traits.options or '', '' }
+  local opening, openings, records = pack(record):sub(1, -2), {}, {}
+  for i = 1, #ids do
+    local args = all_args[i]
+    if #args > INLINE_BYTES then args = set_aside(ids[i], args) end
+    local size = #args
+    if not openings[size] then openings[size] = opening .. pack(args):sub(1, -size - 1) end
+    records[2 * i - 1], records[2 * i] = ids[i], openings[size] .. args
   end
-  record[ARGS] = args
+  call_with('HSET', prefix .. 'jobs', records)
+  add_to_total(traits.queue, 'enqueued', #ids)
 end
 
 local function replace_args(job, args)
   call('HDEL', prefix .. 'payloads', job.id)
-  set_args(job.id, job.record, args)
+  job.record[ARGS] = #args > INLINE_BYTES and set_aside(job.id, args) or args
   save('jobs', job.id, job.record)
 end
 
@@ -33,7 +46,7 @@ end
 local function packed_records(ids, queue)
   local records = values_of(prefix .. 'jobs', ids)
   for i = 1, #ids do
-    records[i] = records[i] or stand_in_record(ids[i], queue)
+    records[i] = records[i] or rare.stand_in_record(ids[i], queue)
   end
   return records
 end

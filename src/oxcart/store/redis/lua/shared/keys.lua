@@ -1,4 +1,4 @@
--- Who owns a dedupe key: { owner, is_flow, expires }. An entry with an expiry (a throttle, or a
+-- Who owns a dedupe key: { owner, expires }. An entry with an expiry (a throttle, or a
 -- remembered success) stands until then, whatever becomes of its owner.
 
 local function key_entry(name)
@@ -16,9 +16,9 @@ local function save_key_entry(name, entry)
   if entry.expires then set_timer('key', name, entry.expires) end
 end
 
-local function take_key(claim, owner, is_flow)
+local function take_key(claim, owner)
   local expires = claim.mode == 'throttle' and now + (claim.window or 0) or nil
-  save_key_entry(claim.name, { owner = owner, is_flow = is_flow, expires = expires })
+  save_key_entry(claim.name, { owner = owner, expires = expires })
 end
 
 -- `heir` is the unfinished job or flow that a cancelled successor was waiting behind.
@@ -41,8 +41,8 @@ local function may_retake_key(claim, owner)
   return not entry or entry.owner == owner
 end
 
-local function retake_key(claim, owner, is_flow)
-  if claim and claim.mode ~= 'throttle' then take_key(claim, owner, is_flow) end
+local function retake_key(claim, owner)
+  if claim and claim.mode ~= 'throttle' then take_key(claim, owner) end
 end
 
 local function debounced_due(claim, first_enqueued_at, due)

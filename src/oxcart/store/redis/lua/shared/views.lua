@@ -1,5 +1,4 @@
 -- A job as StoredJob.
---#include jobs
 
 local function view_of(job)
   return {

@@ -17,7 +17,7 @@ local function limits_of(queue)
   return settings_of(queue).limits or NO_LIMITS
 end
 
-local function count(queue, name, amount)
+local function add_to_total(queue, name, amount)
   if call('HINCRBY', prefix .. 'totals', queue .. ' ' .. name, amount) == amount then
     call('HSETNX', prefix .. 'queues', queue, pack({ name = queue }))
   end
@@ -28,16 +28,16 @@ local function wake(queue)
   call('ZADD', prefix .. 'wake', '0', 'work')
 end
 
+-- A queue that is on the agenda for sooner has its signal out already.
+local function notify_at(queue, time)
+  if call('ZADD', prefix .. 'agenda', 'LT', 'CH', time, queue) == 1 then wake(queue) end
+end
+
 -- Turns come from the sequence, so they sort before every time.
 local function notify(queue, turn)
   if notified[queue] then return end
   notified[queue] = true
-  call('ZADD', prefix .. 'agenda', 'LT', turn or next_numbers(1), queue)
-  wake(queue)
-end
-
-local function notify_at(queue, time)
-  if call('ZADD', prefix .. 'agenda', 'LT', 'CH', time, queue) == 1 then wake(queue) end
+  notify_at(queue, turn or next_numbers(1))
 end
 
 local function queue_names()

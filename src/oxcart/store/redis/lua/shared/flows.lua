@@ -3,14 +3,13 @@
 -- Private fields: holds (stages and held flows that will add members), buried (dead members that
 -- still exist), stopping (cancelled), pinned (in a schedule's history), keep, due, behind and
 -- successor (a debounce's pair).
---#include jobs
 
 local flow_cache, changed_flows, changed_runs, is_changed = {}, {}, {}, {}
-local todo_grew = false
+local needs_concluding, todo_grew = false, false
 
 local function add_todo(item)
   call('RPUSH', prefix .. 'todo', pack(item))
-  todo_grew = true
+  needs_concluding, todo_grew = true, true
 end
 
 local function load_flow(id)
@@ -20,7 +19,7 @@ end
 
 local function mark_changed(flow)
   if is_changed[flow.id] then return end
-  is_changed[flow.id] = true
+  needs_concluding, is_changed[flow.id] = true, true
   table.insert(flow.kind == 'run' and changed_runs or changed_flows, flow)
 end
 
@@ -46,11 +45,11 @@ local function is_unfinished(flow)
   return flow.state == 'running' or flow.state == 'delayed'
 end
 
--- Calls `visit` for the flow and the run that a job, or a plan's placement, names.
-local function each_flow(member, visit, ...)
+-- Calls `apply` for the flow and the run that a job, or a plan's placement, names.
+local function each_flow(member, apply, ...)
   local flow, run = load_flow(member.flow), load_flow(member.run)
-  if flow then visit(flow, ...) end
-  if run then visit(run, ...) end
+  if flow then apply(flow, ...) end
+  if run then apply(run, ...) end
 end
 
 local function add_members(flow, ids)

@@ -1,7 +1,4 @@
 -- The one way for a job to end, and the one way for it to be removed.
---#include waiting
---#include keys
---#include flows
 
 local function remove_jobs(ids, all_extras)
   call_with('HDEL', prefix .. 'jobs', ids)
@@ -74,11 +71,11 @@ end
 --   remarks  by id, for trails
 local function end_jobs(queue, ids, all_extras, results, how)
   if #ids == 0 then return end
-  count(queue, how.state, #ids)
-  if how.running and limits_of(queue).concurrency then notify(queue) end
+  add_to_total(queue, how.state, #ids)
+  if how.running and limits_of(queue).concurrency then rare.notify(queue) end
   for i = 1, #all_extras do
     local id = ids[i]
-    if all_extras[i] then settle(queue, id, all_extras[i], how, results[i], how.remarks[id] or '') end
+    if all_extras[i] then rare.settle(queue, id, all_extras[i], how, results[i], how.remarks[id] or '') end
   end
   if how.keep == 0 then return remove_jobs(ids, all_extras) end
   local endings, ending = {}, { how.state, how.started_at, now, '' }

@@ -1,6 +1,4 @@
 -- Claiming: promote what is due, then take from the queues on the agenda within their limits.
---#include ending
---#include groups
 
 local agenda = prefix .. 'agenda'
 -- Sharing a claim between more queues than this would make each visit too small to pay.
@@ -13,8 +11,6 @@ end
 -- Returns when the next delayed job is due.
 local function promote(queue)
   local delayed = key('delayed', queue)
-  local next_due = lowest_score(delayed)
-  if not next_due or next_due > now then return next_due end
   local ids = due_in(delayed, PAGE)
   call('ZREMRANGEBYRANK', delayed, 0, #ids - 1)
   local records, all_extras = packed_records(ids, queue), extras_of(ids)
@@ -39,7 +35,7 @@ local function queue_allowance(queue)
   local room = math.huge
   if limits.concurrency then room = limits.concurrency - call('ZCARD', key('running', queue)) end
   if room <= 0 or not limits.rate then return math.max(room, 0) end
-  local allowed, again = rate_allowance(queue, limits.rate)
+  local allowed, again = rare.rate_allowance(queue, limits.rate)
   return math.min(room, allowed), again
 end
 
@@ -61,12 +57,18 @@ local function may_start(queue, id, packed, took_slot, any_resting)
 end
 
 local function start_jobs(queue, limit, any_resting, claims)
-  local popped, fresh, more = pop_ready(queue, limit, any_resting)
+  local popped, more, fresh
+  if call('EXISTS', key('turns', queue)) == 1 then
+    popped, more, fresh = rare.pop_in_turns(queue, limit, any_resting)
+  else
+    popped, more = pop_lowest(key('ready', queue), limit)
+  end
+  if #popped == 0 then return 0, more end
   local records, all_extras = packed_records(popped, queue), packed_extras(popped)
   local ids, extras, offset = {}, claims.extras, #claims.ids
   for i = 1, #popped do
     local id, packed = popped[i], all_extras[i]
-    if not packed or may_start(queue, id, packed, fresh[id], any_resting) then
+    if not packed or rare.may_start(queue, id, packed, fresh and fresh[id], any_resting) then
       local number = #ids + 1
       ids[number], claims.ids[offset + number], claims.records[offset + number] = id, id, records[i]
       if packed then
@@ -77,14 +79,16 @@ local function start_jobs(queue, limit, any_resting, claims)
   end
   add_scored(key('running', queue), ids, now)
   local rate = limits_of(queue).rate
-  if rate then log_starts(queue, rate, #ids) end
+  if rate then rare.log_starts(queue, rate, #ids) end
   -- A job that did not start may have given its group's slot to another.
   return #ids, more or #ids < #popped
 end
 
 -- Returns whether the queue has more that could start now.
 local function visit(queue, limit, claims)
-  local next_due, next_rested = promote(queue), recall_rested(queue)
+  local next_due, next_rested = lowest_score(key('delayed', queue)), lowest_score(key('resting', queue))
+  if next_due and next_due <= now then next_due = rare.promote(queue) end
+  if next_rested and next_rested <= now then next_rested = rare.recall_rested(queue) end
   local room, again = queue_allowance(queue)
   local more, rescan = false, limits_of(queue).group_rate
   if room > 0 then
@@ -119,7 +123,7 @@ local function next_visit(take)
 end
 
 -- Returns { ids, records, extras }, the last two packed.
-local function claim(holder, take)
+local function claim_jobs(holder, take)
   local claims = { ids = {}, records = {}, extras = {} }
   local queues, limit = call('ZRANGEBYSCORE', agenda, '-inf', now), math.min(take.limit, PAGE)
   local share = math.ceil(limit / math.max(1, math.min(#queues, MOST_SHARES)))

@@ -1,0 +1,26 @@
+#!lua flags=allow-oom
+-- Freeze -> whether the store has the mark
+
+local move = request.move
+
+local function is_still()
+  if call('EXISTS', prefix .. 'holders') == 1 then return false end
+  return move.role == 'target' or call('EXISTS', prefix .. 'todo') == 0
+end
+
+if mark then
+  if not (is_marked() or move.role == 'copied' and is_marked('source')) then return pack(false) end
+  mark.role, mark.received, mark.merging = move.role, nil, mark.merging or move.merging
+elseif move.role == 'copied' or not is_still() then
+  return pack(false)
+else
+  -- Among the places that are counted down, which lie ahead of the store's own jobs.
+  local ready = request.ready or 0
+  mark = move
+  if move.role == 'target' then
+    mark.merging = call('EXISTS', prefix .. 'queues', prefix .. 'schedules') > 0
+  end
+  mark.place = -(next_numbers(ready + 1) + ready)
+end
+save('root', 'move', mark)
+return pack(true)

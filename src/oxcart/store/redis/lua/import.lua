@@ -1,0 +1,117 @@
+#!lua
+-- Import -> whether the parcel is stored. Whatever is there already is left as it is.
+
+local parcel = request.parcel
+
+local function import_queue(given)
+  local queue = settings_of(given.name)
+  queue.limits, queue.declared = queue.limits or given.limits, queue.declared or given.declared
+  queue.paused = queue.paused or given.paused
+  if (given.held_until or 0) > (queue.held_until or 0) then queue.held_until = given.held_until end
+  save('queues', queue.name, queue)
+  for name, amount in pairs((parcel.totals or {})[queue.name] or {}) do
+    call('HSETNX', prefix .. 'totals', queue.name .. ' ' .. name, amount)
+  end
+  notify(queue.name)
+end
+
+local function import_schedule(given)
+  local schedule = load('schedules', given.name) or given
+  schedule.paused = schedule.paused or given.paused
+  for _, field in ipairs({ 'next', 'last_tick', 'last_success' }) do
+    if (given[field] or 0) > (schedule[field] or 0) then schedule[field] = given[field] end
+  end
+  save_schedule(schedule)
+end
+
+local function import_flow(flow, result)
+  local id, retires_at = flow.id, flow.retires_at
+  flow.retires_at = nil
+  if call('HSETNX', prefix .. 'flows', id, pack(flow)) == 0 then return end
+  if result ~= '' then call('HSET', prefix .. 'results', id, result) end
+  if retires_at then call('ZADD', prefix .. 'retired', retires_at, id) end
+  if flow.kind ~= 'run' then return call('ZADD', prefix .. 'recent', flow.created_at, id) end
+  if flow.pinned then call('ZADD', key('runs', flow.name), flow.tick or 0, id) end
+  if flow.state == 'running' then call('SADD', key('unfinished', flow.name), id) end
+end
+
+local function line_up(id, record, group)
+  local queue, place = record[QUEUE], band_of(record[PRIORITY]) + mark.place
+  mark.place = mark.place + 1
+  if not group then return call('ZADD', key('ready', queue), place, id) end
+  call('ZADD', key('grouped', queue), place, id)
+  call('ZADD', line_of(queue, group), place, id)
+  offer_turn(queue, group)
+end
+
+local function import_belongings(job, extras)
+  local id, state = job.id, job.state
+  if state == 'dead' then
+    extras.cause = extras.cause or ''
+    call('ZADD', key('cause', extras.cause), job.place, id)
+    call('ZINCRBY', prefix .. 'causes', 1, extras.cause)
+  end
+  if state ~= 'done' and state ~= 'cancelled' then
+    each_flow(extras, function(flow) call('ZADD', key('members', flow.id), 0, id) end)
+  end
+  if extras.group and extras.started and not has_ended(state) then
+    call('HINCRBY', key('slots', job.record[QUEUE]), extras.group, 1)
+  end
+  if job.timer then set_timer('job', id, job.timer) end
+  for _, list in ipairs({ 'errors', 'logs' }) do
+    for _, item in ipairs(job[list] or {}) do call('RPUSH', key(list, id), pack(item)) end
+  end
+  for position, parent in ipairs(job.parents or {}) do
+    call('HSET', key('parents', id), parent[1], pack(position, parent[2], parent[3]))
+  end
+  if next(extras) then save('extras', id, extras) end
+end
+
+local function import_job(job)
+  local id, record, extras = job.id, job.record, job.extras or {}
+  if call('HEXISTS', prefix .. 'jobs', id) == 1 then return end
+  set_args(id, record, record[ARGS])
+  save('jobs', id, record)
+  if job.ending then save('endings', id, job.ending) end
+  if job.state == 'ready' then
+    line_up(id, record, awaited_group(extras))
+  else
+    call('ZADD', key(job.state, record[QUEUE]), job.place, id)
+  end
+  import_belongings(job, extras)
+end
+
+local function import_dependants(piece)
+  local dependants = key('dependants', piece.parent)
+  if call('LLEN', dependants) == piece.offset then call_with('RPUSH', dependants, piece.ids) end
+end
+
+local function import_starts(piece)
+  local starts = key('starts', piece.name)
+  if call('ZCARD', starts) ~= piece.offset then return end
+  local first = next_numbers(#piece.times)
+  for i, time in ipairs(piece.times) do call('ZADD', starts, time, first + i - 1) end
+end
+
+if not is_marked() or request.number > (mark.received or 0) + 1 then return pack(false) end
+mark.received = math.max(mark.received or 0, request.number)
+
+for _, queue in ipairs(parcel.queues or {}) do import_queue(queue) end
+for _, schedule in ipairs(parcel.schedules or {}) do import_schedule(schedule) end
+for _, flow in ipairs(parcel.flows or {}) do import_flow(flow[1], flow[2]) end
+for _, job in ipairs(parcel.jobs or {}) do import_job(job) end
+for _, hash in ipairs({ 'keys', 'plans' }) do
+  for _, item in ipairs(parcel[hash] or {}) do call('HSETNX', prefix .. hash, item[1], pack(item[2])) end
+end
+for _, timer in ipairs(parcel.timers or {}) do
+  call('ZADD', prefix .. 'timers', timer[1] == 'trim' and 'LT' or 'GT', timer[3], timer[1] .. ' ' .. timer[2])
+end
+for _, rest in ipairs(parcel.rests or {}) do rest_group(rest[1], rest[2], rest[3]) end
+for _, page in ipairs(parcel.pages or {}) do
+  call('HSETNX', key('stage', page.stage), page.page, pack(page.plans))
+end
+if parcel.dependants then import_dependants(parcel.dependants) end
+if parcel.starts then import_starts(parcel.starts) end
+
+save('root', 'move', mark)
+return pack(true)

@@ -1,0 +1,7 @@
+-- The mark that keeps a store still during a move: a Move, in the root's field "move".
+
+local mark = load('root', 'move')
+
+local function is_marked(role)
+  return mark and mark.id == request.move.id and mark.role == (role or request.move.role)
+end
