@@ -1,0 +1,87 @@
+"""Puts the web application together."""
+
+from collections.abc import AsyncIterator, Iterable, Mapping
+from contextlib import asynccontextmanager
+from importlib import import_module
+from importlib.util import find_spec
+
+from fastapi import FastAPI
+from starlette.requests import Request
+from starlette.responses import Response
+
+from oxcart.app import App
+from oxcart.errors import ConfigError
+from oxcart.options import Rate, whole_number
+from oxcart.web import sign_in
+from oxcart.web.guard import Guard, checked_hosts
+from oxcart.web.housekeeping import Housekeeping
+from oxcart.web.problems import EXPECTED, as_problem
+from oxcart.web.rate_limit import RateLimit
+from oxcart.web.site import Site
+from oxcart.web.tokens import Tokens
+
+MAX_BODY = 8 * 1024 * 1024
+
+
+def create_app(
+    app: App,
+    *,
+    tokens: str | Mapping[str, str | Iterable[str]] | None = None,
+    hosts: str | Iterable[str] | None = None,
+    read_only: bool = False,
+    rate: Rate | None = None,
+    max_body: int = MAX_BODY,
+) -> FastAPI:
+    """The HTTP API and the dashboard of an app, to serve or to mount under a prefix.
+
+    `tokens` is one admin token, or maps each token to its scopes; by default they come from
+    OXCART_TOKEN and its siblings. `hosts` are the names by which the server is reached, beyond
+    localhost and addresses; by default OXCART_HOSTS. `rate` limits each token's requests.
+    """
+    if not isinstance(rate, Rate | None):
+        raise ConfigError(f"rate={rate!r} is not a rate; give Rate(100, per=60)")
+    site = Site(
+        app=app,
+        tokens=Tokens(tokens),
+        read_only=read_only,
+        max_body=whole_number(max_body, "max_body", 1024, 2**30),
+        rate_limit=RateLimit(rate) if rate else None,
+        housekeeping=Housekeeping(app.home, enabled=not read_only),
+    )
+    web = FastAPI(openapi_url=None, redirect_slashes=False, lifespan=_lifespan)
+    web.state.site = site
+    web.add_middleware(Guard, checked_hosts(hosts), site.housekeeping)
+    for kind in (*EXPECTED, Exception):
+        web.add_exception_handler(kind, _answer_error)
+    web.include_router(sign_in.router)
+    if find_spec("oxcart.web.dashboard"):
+        if router := getattr(import_module("oxcart.web.dashboard"), "router", None):
+            web.include_router(router)
+    return web
+
+
+def sign_in_path(web: FastAPI, token: str) -> str:
+    """The path, below any prefix, of a link that signs a browser in with the token's scopes."""
+    site: Site = web.state.site
+    if not (found := site.tokens.find(token)):
+        raise ConfigError("the token is not one of this application's")
+    return f"/sign-in/link?code={found.new_pass('link')}"
+
+
+@asynccontextmanager
+async def _lifespan(web: FastAPI) -> AsyncIterator[None]:
+    site: Site = web.state.site
+    site.app.home.registry.load()
+    site.housekeeping.start()
+    try:
+        yield
+    finally:
+        await site.housekeeping.stop()
+
+
+async def _answer_error(request: Request, error: Exception) -> Response:
+    problem = as_problem(error)
+    if problem.status == 401 and "text/html" in request.headers.get("accept", ""):
+        here = f"{request.url.path}?{request.url.query}".rstrip("?")
+        return sign_in.to_sign_in(request, next=here if request.method == "GET" else "")
+    return problem.response()

@@ -1,0 +1,52 @@
+"""The server's share of upkeep, so that leases lapse and schedules fire without any worker."""
+
+import asyncio
+from contextvars import Context
+
+from oxcart.handle import Home
+from oxcart.worker.declarations import ADVERTISE_EVERY, declare
+from oxcart.worker.outages import forever
+from oxcart.worker.upkeep import keep_up
+
+
+class Housekeeping:
+    def __init__(self, home: Home, *, enabled: bool) -> None:
+        self._home = home
+        self._enabled = enabled
+        self._task: asyncio.Task[None] | None = None
+        self._backlog = asyncio.Event()
+        self._has_declared = False
+
+    def start(self) -> None:
+        """Every request calls this, since a mounted application hears of no start-up."""
+        if self._enabled and (self._task is None or self._task.done()):
+            self._backlog = asyncio.Event()
+            self._task = asyncio.create_task(self._run(), context=Context())
+
+    async def stop(self) -> None:
+        if self._task:
+            self._task.cancel()
+            await asyncio.wait([self._task])
+
+    def hurry(self) -> None:
+        """The store has said that its to-do list has more."""
+        self._backlog.set()
+
+    async def declared(self) -> None:
+        """Limits must be in the store before the first claim."""
+        if self._enabled and not self._has_declared:
+            await self._declare()
+
+    async def _run(self) -> None:
+        async with asyncio.TaskGroup() as loops:
+            loops.create_task(forever("declaring schedules and limits", self._declare))
+            loops.create_task(forever("upkeep", self._keep_up, self._backlog))
+
+    async def _declare(self) -> float:
+        await self._home.client.arun(declare(self._home))
+        self._has_declared = True
+        return ADVERTISE_EVERY
+
+    async def _keep_up(self) -> float:
+        await self.declared()
+        return await self._home.client.arun(keep_up())

@@ -1,0 +1,61 @@
+"""Starting and ending a browser's session. The dashboard draws the form, at GET /sign-in."""
+
+import re
+from urllib.parse import urlencode
+
+from fastapi import APIRouter, Depends, Request
+from starlette.responses import RedirectResponse, Response
+
+from oxcart.web.auth import cookie_name, needs
+from oxcart.web.bodies import read_form
+from oxcart.web.site import prefix_of, site_of
+from oxcart.web.tokens import LIFETIMES, Token
+
+# A browser reads `//host` and `/\host` as another site.
+OWN_PATH = re.compile(r"/(?![/\\])[!-~]*")
+
+router = APIRouter()
+
+
+@router.get("/sign-in/link")
+async def follow_link(request: Request, code: str = "") -> Response:
+    return _start_session(request, site_of(request).tokens.issuer_of(code, "link"), "")
+
+
+@router.post("/sign-in")
+async def sign_in(request: Request) -> Response:
+    form = await read_form(request)
+    token = site_of(request).tokens.find(form.get("token", "").strip())
+    return _start_session(request, token, form.get("next", ""))
+
+
+@router.post("/sign-out", dependencies=[Depends(needs("read"))])
+async def sign_out(request: Request) -> Response:
+    response = to_sign_in(request)
+    response.delete_cookie(cookie_name(site_of(request)), prefix_of(request) or "/")
+    return response
+
+
+def to_sign_in(request: Request, **query: str) -> Response:
+    text = urlencode({name: value for name, value in query.items() if value})
+    return RedirectResponse(f"{prefix_of(request)}/sign-in{text and '?'}{text}", 303)
+
+
+def _start_session(request: Request, token: Token | None, destination: str) -> Response:
+    if not token or "read" not in token.scopes:
+        return to_sign_in(request, failed="scope" if token else "token", next=destination)
+    prefix = prefix_of(request)
+    response = RedirectResponse(
+        destination if OWN_PATH.fullmatch(destination) else f"{prefix}/", 303
+    )
+    response.set_cookie(
+        cookie_name(site_of(request)),
+        token.new_pass("session"),
+        max_age=LIFETIMES["session"],
+        path=prefix or "/",
+        secure=request.url.scheme == "https"
+        or request.headers.get("origin", "").startswith("https:"),
+        httponly=True,
+        samesite="lax",
+    )
+    return response
