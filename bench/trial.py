@@ -48,6 +48,7 @@ class Trial:
             scratch = tempfile.TemporaryDirectory(prefix="trial-", dir=HOME)
             self.directory = Path(self._cleanup.enter_context(scratch))
             self._log = self.directory / "log"
+            self._log.touch()
             self._environment = dict(os.environ)
             jobs = self.workload.jobs + self.workload.backlog
             self.ledger = Ledger.create(self.directory / "ledger", jobs)
