@@ -5,7 +5,7 @@ import inspect
 from collections.abc import Callable, Iterable
 from contextlib import AbstractContextManager
 from functools import cached_property
-from typing import Any
+from typing import Any, NamedTuple
 
 import msgspec
 
@@ -15,6 +15,14 @@ from oxcart.rules import RULE_NAMES, Rules, to_json, with_options
 from oxcart.signature import Signature
 
 Middleware = Callable[[Any], AbstractContextManager[object]]
+
+
+class Chore(NamedTuple):
+    """Work that every worker repeats."""
+
+    activity: str
+    step: Callable[[], Any]
+    """Plain or async. Returns the seconds until its next turn: 0 if it has left work."""
 
 
 class Definition:
@@ -64,6 +72,7 @@ class Registry:
         self.schedules: dict[str, str] = {}
         """Each schedule's definition, as JSON."""
         self.middleware: list[Middleware] = []
+        self.chores: list[Chore] = []
         self.dead_handlers: list[Definition] = []
         self.header_sources: list[Callable[[], dict[str, str]]] = []
         """Asked at each `call` for text that rides with the job, such as a trace's context."""

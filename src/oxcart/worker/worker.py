@@ -5,6 +5,7 @@ import logging
 import math
 from collections.abc import Callable, Iterable
 from contextlib import suppress
+from functools import partial
 from time import monotonic
 
 import psutil
@@ -14,6 +15,7 @@ from oxcart.resources import Resources
 from oxcart.store.contract import Exchanged
 from oxcart.store.reads import ListQueues
 from oxcart.worker.attempt import Attempt
+from oxcart.worker.chores import Chores
 from oxcart.worker.declarations import ADVERTISE_EVERY, declare
 from oxcart.worker.executor import Executor
 from oxcart.worker.fetcher import Fetcher
@@ -46,6 +48,7 @@ class Worker:
         self._holder = Holder(home, holder)
         self._executor = Executor(home, self._holder, resources, host)
         self._fetcher = Fetcher(home, self._holder, self._executor, settings, on_reply=self._heard)
+        self._chores = Chores()
         self._backlog = asyncio.Event()
         self._stopping = asyncio.Event()
         self._deadline = math.inf
@@ -107,6 +110,8 @@ class Worker:
             loops.create_task(forever("upkeep", self._keep_up, self._backlog))
             loops.create_task(forever("declaring schedules and limits", self._declare))
             loops.create_task(forever("checking claims", self._reconcile))
+            for chore in self._home.registry.chores:
+                loops.create_task(forever(chore.activity, partial(self._chores.step, chore)))
             if self._settings.burst:
                 loops.create_task(forever("looking for the end", self._stop_if_drained))
 
@@ -160,6 +165,9 @@ class Worker:
             return fetcher.saw_no_work and fetcher.is_quiet and not self._executor.attempts
 
         await self._until(is_idle)
+        for chore in self._home.registry.chores:
+            if not await self._chores.step(chore):
+                return 0
         if not await self._home.client.arun(keep_up(self._holder.id)):
             return 0
         wanted = self._settings.queues
@@ -204,3 +212,4 @@ class Worker:
     def _close(self) -> None:
         self._fetcher.close()
         self._executor.close()
+        self._chores.close()

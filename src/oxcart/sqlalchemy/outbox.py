@@ -1,0 +1,125 @@
+"""Writes jobs in the user's transaction, and sets off their relay when it commits."""
+
+from collections.abc import Iterable
+from contextlib import nullcontext
+from typing import TYPE_CHECKING, TypeVar
+from weakref import WeakSet
+
+import sqlalchemy as sa
+from sqlalchemy.orm import Session, scoped_session
+from sqlalchemy.util import greenlet_spawn
+
+from oxcart.app import App
+from oxcart.errors import ConfigError
+from oxcart.handle import AnyHandle
+from oxcart.outbox import RELAYING, write
+from oxcart.registry import Chore
+from oxcart.sqlalchemy.relays import AsyncRelay, BlockingRelay
+from oxcart.sqlalchemy.table import TableRows, outbox_table
+from oxcart.task import Enqueueable
+
+if TYPE_CHECKING:
+    from sqlalchemy.ext.asyncio import AsyncConnection, AsyncEngine, AsyncSession
+
+H = TypeVar("H", bound=AnyHandle)
+Transactional = Session | scoped_session[Session] | sa.Connection
+
+
+class Outbox:
+    """Jobs that exist if and only if the transaction that enqueued them commits.
+
+    Make it in a module that workers import, since they sweep up what a producer could not relay.
+    """
+
+    def __init__(
+        self, app: App, engine: "sa.Engine | AsyncEngine", table: sa.Table | None = None
+    ) -> None:
+        self.table = outbox_table(sa.MetaData()) if table is None else table
+        self._home = app.home
+        self._engine = engine if isinstance(engine, sa.Engine) else engine.sync_engine
+        if isinstance(self._engine.pool, sa.StaticPool | sa.SingletonThreadPool):
+            raise ConfigError(
+                f"{engine.url!r} has a {type(self._engine.pool).__name__}, but an outbox needs a "
+                "second connection to the same database; keep a SQLite database in a file"
+            )
+        kind = AsyncRelay if self._engine.dialect.is_async else BlockingRelay
+        self._relay = kind(TableRows(self.table, app.name, self._engine.begin), app.home.client)
+        self._watched: WeakSet[sa.Connection] = WeakSet()
+        app.home.registry.chores.append(Chore(RELAYING, self._relay.sweep))
+
+    def create_table(self) -> None:
+        """Unless it exists. With migrations, use `outbox_table` instead."""
+        self._blocking("create_table")
+        self.table.create(self._engine, checkfirst=True)
+
+    async def acreate_table(self) -> None:
+        await greenlet_spawn(self.table.create, self._engine, checkfirst=True)
+
+    def enqueue(self, transaction: Transactional, call: Enqueueable[H]) -> H:
+        """Add a call or flow to the transaction. Its handle works once it has been relayed."""
+        return self.enqueue_many(transaction, [call])[0]
+
+    async def aenqueue(
+        self, transaction: "AsyncSession | AsyncConnection", call: Enqueueable[H]
+    ) -> H:
+        return (await self.aenqueue_many(transaction, [call]))[0]
+
+    def enqueue_many(self, transaction: Transactional, calls: Iterable[Enqueueable[H]]) -> list[H]:
+        connection = self._connection_of(transaction)
+        # A URL that is set wrongly must raise here, not in the commit.
+        _ = self._home.client.store
+        if connection not in self._watched:
+            self._watched.add(connection)
+            sa.event.listen(connection, "commit", self._committing)
+        rows = TableRows(self.table, self._home.client.app, lambda: nullcontext(connection))
+        return write(rows, self._home, calls)
+
+    async def aenqueue_many(
+        self, transaction: "AsyncSession | AsyncConnection", calls: Iterable[Enqueueable[H]]
+    ) -> list[H]:
+        if not hasattr(transaction, "run_sync"):
+            raise ConfigError(
+                f"aenqueue() takes an AsyncSession or AsyncConnection, not {transaction!r:.80}"
+            )
+        return await transaction.run_sync(self.enqueue_many, calls)
+
+    def relay(self) -> None:
+        """Return once what has been committed is in the store, or raise StoreError."""
+        relay = self._blocking("relay")
+        while not relay.sweep():
+            pass
+
+    async def arelay(self) -> None:
+        if isinstance(self._relay, BlockingRelay):
+            raise ConfigError("this outbox's engine is not async; call relay()")
+        await self._relay.finish()
+        while not await self._relay.sweep():
+            pass
+
+    def _blocking(self, method: str) -> BlockingRelay:
+        if isinstance(self._relay, AsyncRelay):
+            raise ConfigError(f"this outbox's engine is async; await a{method}()")
+        return self._relay
+
+    def _connection_of(self, transaction: object) -> sa.Connection:
+        if isinstance(transaction, Session | scoped_session):
+            transaction = transaction.connection(bind_arguments={"clause": self.table.insert()})
+        if not isinstance(transaction, sa.Connection):
+            raise ConfigError(
+                f"enqueue() takes the Session or Connection of a transaction, not "
+                f"{transaction!r:.80}; with an async one, await aenqueue()"
+            )
+        theirs, ours = transaction.engine, self._engine
+        if (theirs.url.database, theirs.dialect.is_async) != (
+            ours.url.database,
+            ours.dialect.is_async,
+        ):
+            raise ConfigError(
+                f"the transaction is on {theirs.url!r}, but this outbox relays from "
+                f"{ours.url!r}; make an Outbox for each engine"
+            )
+        return transaction
+
+    def _committing(self, connection: sa.Connection) -> None:
+        if transaction := connection.get_transaction():
+            self._relay.after(transaction)

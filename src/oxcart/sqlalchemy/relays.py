@@ -1,0 +1,84 @@
+"""Running the relay: on a thread for a blocking engine, in a task for an async one.
+
+SQLAlchemy announces a commit before it makes it, so `after` waits for the transaction to end.
+"""
+
+import asyncio
+import time
+from collections import deque
+from functools import partial
+
+import sqlalchemy as sa
+from sqlalchemy.util import await_, greenlet_spawn
+
+from oxcart.background import Background
+from oxcart.client import Client
+from oxcart.outbox import RELAYING, Relay, Rows
+from oxcart.store.contract import Store
+from oxcart.worker.outages import Outage
+
+COMMIT_POLL = 0.0005
+
+
+class BlockingRelay:
+    def __init__(self, rows: Rows, client: Client) -> None:
+        self._rows = rows
+        self._client = client
+        self._background = Background(RELAYING)
+        self._committing: deque[sa.Transaction] = deque(maxlen=1000)
+
+    def sweep(self) -> float:
+        return Relay(self._rows, self._client.store.send).sweep()
+
+    def after(self, transaction: sa.Transaction) -> None:
+        self._committing.append(transaction)
+        self._background.run(partial(self._relay, self._client.store))
+
+    def _relay(self, store: Store) -> None:
+        for _ in range(len(self._committing)):
+            transaction = self._committing.popleft()
+            while transaction.is_active:
+                time.sleep(COMMIT_POLL)
+        Relay(self._rows, store.send).sweep_all()
+
+
+class AsyncRelay:
+    """An async engine's connections belong to the event loop that uses it."""
+
+    def __init__(self, rows: Rows, client: Client) -> None:
+        self._rows = rows
+        self._client = client
+        self._outage = Outage(RELAYING)
+        self._committing: deque[tuple[sa.Transaction, Store]] = deque(maxlen=1000)
+        self._task: asyncio.Task[None] | None = None
+
+    async def sweep(self) -> float:
+        return await greenlet_spawn(self._relay_to(self._client.store).sweep)
+
+    def after(self, transaction: sa.Transaction) -> None:
+        self._committing.append((transaction, self._client.store))
+        if not self._running_here():
+            self._task = asyncio.create_task(self._serve())
+
+    async def finish(self) -> None:
+        if task := self._running_here():
+            await asyncio.shield(task)
+
+    def _running_here(self) -> asyncio.Task[None] | None:
+        task, loop = self._task, asyncio.get_running_loop()
+        return task if task and not task.done() and task.get_loop() is loop else None
+
+    async def _serve(self) -> None:
+        while committing := list(self._committing):
+            self._committing.clear()
+            while any(transaction.is_active for transaction, _ in committing):
+                await asyncio.sleep(COMMIT_POLL)
+            try:
+                await greenlet_spawn(self._relay_to(committing[-1][1]).sweep_all)
+            except Exception as error:
+                self._outage.failed(error)
+            else:
+                self._outage.over()
+
+    def _relay_to(self, store: Store) -> Relay:
+        return Relay(self._rows, lambda request: await_(store.asend(request)))

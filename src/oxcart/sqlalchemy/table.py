@@ -1,0 +1,70 @@
+"""The outbox table, and the statements on it."""
+
+from collections.abc import Callable
+from contextlib import AbstractContextManager
+
+import sqlalchemy as sa
+
+from oxcart.outbox import Row
+
+
+def outbox_table(metadata: sa.MetaData, name: str = "oxcart_outbox") -> sa.Table:
+    """Define the table in your own metadata, where Alembic finds it. Apps can share it."""
+    return sa.Table(
+        name,
+        metadata,
+        sa.Column("position", sa.BigInteger().with_variant(sa.Integer, "sqlite"), primary_key=True),
+        sa.Column("app", sa.String(100), nullable=False),
+        sa.Column("id", sa.String(32), nullable=False),
+        sa.Column("part", sa.Integer, nullable=False),
+        sa.Column("parts", sa.Integer, nullable=False),
+        sa.Column("body", sa.LargeBinary, nullable=False),
+        sa.Column("created_at", sa.BigInteger, nullable=False),
+        sa.Column("retry_at", sa.BigInteger, nullable=False, default=0),
+        sa.Column("error", sa.Text, nullable=False, default=""),
+        sa.Index(f"{name}_id_part", "id", "part"),
+    )
+
+
+class TableRows:
+    def __init__(
+        self,
+        table: sa.Table,
+        app: str,
+        transaction: Callable[[], AbstractContextManager[sa.Connection]],
+    ) -> None:
+        self._table = table
+        self._app = app
+        self._transaction = transaction
+
+    def insert(self, rows: list[Row]) -> None:
+        with self._transaction() as connection:
+            values = [{"app": self._app, **row._asdict()} for row in rows]
+            connection.execute(self._table.insert(), values)
+
+    def due(self, now: int, limit: int) -> list[Row]:
+        columns = self._table.c
+        query = (
+            sa.select(*[columns[name] for name in Row._fields])
+            .where(columns.app == self._app, columns.part == 0, columns.retry_at <= now)
+            .order_by(columns.position)
+            .limit(limit)
+        )
+        with self._transaction() as connection:
+            return [Row(*row) for row in connection.execute(query)]
+
+    def body(self, id: str, part: int) -> bytes | None:
+        columns = self._table.c
+        query = sa.select(columns.body).where(columns.id == id, columns.part == part)
+        with self._transaction() as connection:
+            body: bytes | None = connection.scalar(query)
+            return body
+
+    def remove(self, ids: list[str]) -> None:
+        with self._transaction() as connection:
+            connection.execute(self._table.delete().where(self._table.c.id.in_(ids)))
+
+    def postpone(self, id: str, until: int, error: str) -> None:
+        head = self._table.update().where(self._table.c.id == id, self._table.c.part == 0)
+        with self._transaction() as connection:
+            connection.execute(head.values(retry_at=until, error=error))
