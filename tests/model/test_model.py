@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from hypothesis.stateful import RuleBasedStateMachine, rule, run_state_machine_as_test
 from msgspec.structs import replace
 
+from oxcart.admin.move import move
 from oxcart.record import END_STATES, Extras, LogLine, NewFlow, Plan, StoredSchedule
 from oxcart.store.contract import (
     Add,
@@ -27,6 +28,7 @@ from oxcart.store.contract import (
     Leave,
     NewRun,
     Note,
+    Outcome,
     PauseSchedule,
     Renew,
     Renewed,
@@ -39,7 +41,7 @@ from oxcart.store.contract import (
 )
 from oxcart.store.reads import GetMetrics, ListQueues
 from tests.model.random_requests import QUEUES, SPANS, TEXTS, RandomRequests
-from tests.support.leaks import assert_no_leaks
+from tests.support.leaks import assert_no_leaks, leftovers
 from tests.support.snapshots import Snapshot
 from tests.support.stores import DAY, FOR_EVER, HOUR, Clock, open_store
 
@@ -66,17 +68,21 @@ class Stores(RuleBasedStateMachine):
         directory = self.resources.enter_context(tempfile.TemporaryDirectory())
         self.urls = [f"sqlite:///{directory}/jobs.db", redis_url]
         self.clock = Clock()
-        self.stores = [self.open(url, "model") for url in self.urls]
+        self.app = "model"
+        self.stores = [self.open(url) for url in self.urls]
         self.make = RandomRequests()
         self.claim = 0
         self.sound = True
         self.send(Erase())
-        for holder in sorted(set(HOLDERS)):
-            self.send(Renew(holder, FOR_EVER, join=True))
+        self.join_holders()
         self.look()
 
-    def open(self, url, app):
-        return self.resources.enter_context(closing(open_store(url, app, self.clock)))
+    def open(self, url):
+        return self.resources.enter_context(closing(open_store(url, self.app, self.clock)))
+
+    def join_holders(self):
+        for holder in sorted(set(HOLDERS)):
+            self.send(Renew(holder, FOR_EVER, join=True))
 
     def send(self, request):
         while self.make.stages:
@@ -111,6 +117,8 @@ class Stores(RuleBasedStateMachine):
         self.make.random, self.sound = random, False
         for action in random.choices(list(weights), list(weights.values()), k=3):
             action()
+        if self.make.chance(0.04):
+            self.change_places()
         self.look()
         self.sound = True
 
@@ -214,6 +222,26 @@ class Stores(RuleBasedStateMachine):
         lease = make.pick([300, FOR_EVER, FOR_EVER])
         self.send(Renew(holder, lease, make.pick(["", "info"]), join=make.chance(0.9)))
 
+    def change_places(self):
+        """Each store's jobs move to the other kind, and nothing that shows may change."""
+        self.look()
+        for holder, held in self.seen.held.items():
+            outcomes = [Outcome(id, claim, "ready") for id, (claim, _) in sorted(held.items())]
+            self.send(Exchange(holder, outcomes=outcomes))
+            self.send(Leave(holder))
+        while self.send(Sweep()).backlog:
+            pass
+        self.look()
+        before, old_app, self.app = self.seen, self.app, self.make.new_id("model")
+        sources, self.stores = self.stores, [self.open(url) for url in self.urls]
+        self.send(Erase())
+        for source, target in zip(sources, reversed(self.stores), strict=True):
+            move(source, target)
+        self.look()
+        self.seen.assert_equals(before)
+        assert [leftovers(url, old_app) for url in self.urls] == [[], []]
+        self.join_holders()
+
     def drain(self):
         """With time and a willing holder every job ends, under whatever limits are set."""
         for queue in self.send(ListQueues()):
@@ -246,7 +274,7 @@ class Stores(RuleBasedStateMachine):
             assert all(flow.state in ended for flow in self.seen.flows.values()), "A flow is stuck"
             self.send(GetMetrics(samples=True))
             for url in self.urls:
-                assert_no_leaks(url, "model", unfinished_too=True)
+                assert_no_leaks(url, self.app, unfinished_too=True)
 
 
 def test_both_stores_behave_alike(redis_url):

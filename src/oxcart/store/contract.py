@@ -23,6 +23,8 @@ FORMAT = 1
 
 PAGE = 1000
 """The most jobs, or other items, in one request or reply."""
+PARCEL_BYTES = 4 << 20
+"""Where a page of a move between stores ends."""
 MAX_DONE = 100_000
 """Done jobs kept in a queue, and as many cancelled ones. The nearest to expiry go first."""
 KEEP_CANCELLED = 3_600_000

@@ -5,12 +5,12 @@ from typing import Any, get_args, get_origin
 
 import msgspec
 
-from oxcart.store import contract, reads
+from oxcart.store import contract, reads, transfer
 from oxcart.store.contract import Request
 
 REQUESTS: dict[str, type[Request[Any]]] = {
     name: value
-    for module in (contract, reads)
+    for module in (contract, reads, transfer)
     for name, value in vars(module).items()
     if isinstance(value, type) and issubclass(value, Request) and value is not Request
 }

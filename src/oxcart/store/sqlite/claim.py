@@ -3,6 +3,7 @@
 from itertools import groupby
 
 from oxcart.record import Extras, Record
+from oxcart.store.bookkeeping import JobExtras
 from oxcart.store.contract import PAGE, Claims, Take
 from oxcart.store.sqlite.ending import end_cancelled
 from oxcart.store.sqlite.groups import (
@@ -16,7 +17,7 @@ from oxcart.store.sqlite.groups import (
 from oxcart.store.sqlite.jobs import EACH_JOB, load_payload, load_running, stand_in_for_lost
 from oxcart.store.sqlite.queues import add_to_count, count_of, limits_of
 from oxcart.store.sqlite.rates import log_starts, rate_allowance
-from oxcart.store.sqlite.rows import JobExtras, decode, encode
+from oxcart.store.sqlite.rows import decode, encode
 from oxcart.store.sqlite.transaction import Transaction
 from oxcart.store.sqlite.waiting import awaited_group, leave_state, make_ready, wait_until
 

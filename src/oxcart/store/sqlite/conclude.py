@@ -6,6 +6,7 @@ It ends the flows that have nothing pending, and advances the cascades that it s
 from msgspec import json
 
 from oxcart.record import EndState, Plan
+from oxcart.store.bookkeeping import Flow
 from oxcart.store.contract import KEEP_FLOW, MAX_FLOWS, PAGE
 from oxcart.store.sqlite.ending import cancel_job
 from oxcart.store.sqlite.flows import (
@@ -27,7 +28,6 @@ from oxcart.store.sqlite.rows import (
     AddStage,
     CancelMembers,
     Cascade,
-    Flow,
     Placement,
     TellDependants,
     encode,

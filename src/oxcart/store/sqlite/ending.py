@@ -1,6 +1,7 @@
 """The one way for a job to end, and the one way for it to be removed."""
 
 from oxcart.record import Ending, EndState, Failure
+from oxcart.store.bookkeeping import JobExtras
 from oxcart.store.contract import KEEP_CANCELLED, MAX_DONE, PAGE
 from oxcart.store.sqlite.flows import add_todo, count_ending, flows_of, mark_changed, remove_member
 from oxcart.store.sqlite.jobs import (
@@ -12,7 +13,7 @@ from oxcart.store.sqlite.jobs import (
 )
 from oxcart.store.sqlite.keys import free_key
 from oxcart.store.sqlite.queues import add_to_count, add_to_total, count_of, limits_of, notify
-from oxcart.store.sqlite.rows import Job, JobExtras, ParentState, TellDependants, decode, encode
+from oxcart.store.sqlite.rows import Job, ParentState, TellDependants, decode, encode
 from oxcart.store.sqlite.timers import bring_timer_forward, clear_timer, set_timer
 from oxcart.store.sqlite.transaction import Transaction
 from oxcart.store.sqlite.waiting import free_slot, leave_state, unblock_if_free

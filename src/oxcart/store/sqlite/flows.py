@@ -3,16 +3,9 @@
 from typing import Literal
 
 from oxcart.record import EndState, NewFlow, Plan, TrailEntry
+from oxcart.store.bookkeeping import Flow, JobExtras
 from oxcart.store.contract import TRAIL_LIMIT
-from oxcart.store.sqlite.rows import (
-    CancelMembers,
-    Cascade,
-    Flow,
-    Job,
-    JobExtras,
-    Placement,
-    encode,
-)
+from oxcart.store.sqlite.rows import CancelMembers, Cascade, Job, Placement, encode
 from oxcart.store.sqlite.timers import clear_timer, set_timer
 from oxcart.store.sqlite.transaction import Transaction
 

@@ -6,8 +6,9 @@ from typing import Literal
 from msgspec.structs import replace
 
 from oxcart.record import END_STATES, Failure, Record, State
+from oxcart.store.bookkeeping import JobExtras
 from oxcart.store.contract import LOST_TASK, MAX_ERRORS
-from oxcart.store.sqlite.rows import Job, JobExtras, decode, encode
+from oxcart.store.sqlite.rows import Job, decode, encode
 from oxcart.store.sqlite.transaction import Transaction
 
 INLINE_BYTES = 4096

@@ -3,6 +3,7 @@
 from typing import cast
 
 from oxcart.record import Ending, Failure, Parent, Plan
+from oxcart.store.bookkeeping import Flow, JobExtras
 from oxcart.store.sqlite.ending import end_dead, leave_dead, tell_dependants
 from oxcart.store.sqlite.flows import (
     flows_of,
@@ -14,7 +15,7 @@ from oxcart.store.sqlite.flows import (
 )
 from oxcart.store.sqlite.jobs import due_of, has_ended, load_job, save_extras
 from oxcart.store.sqlite.keys import may_retake_key, retake_key
-from oxcart.store.sqlite.rows import Flow, Job, JobExtras, ParentState, TellDependants
+from oxcart.store.sqlite.rows import Job, ParentState, TellDependants
 from oxcart.store.sqlite.transaction import Transaction
 from oxcart.store.sqlite.waiting import block, unblock_if_free, wait_until
 

@@ -1,7 +1,8 @@
 """Who owns a dedupe key."""
 
 from oxcart.record import Key
-from oxcart.store.sqlite.rows import KeyEntry, encode
+from oxcart.store.bookkeeping import KeyEntry
+from oxcart.store.sqlite.rows import encode
 from oxcart.store.sqlite.timers import clear_timer, set_timer
 from oxcart.store.sqlite.transaction import Transaction
 

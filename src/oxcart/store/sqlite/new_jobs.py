@@ -5,6 +5,7 @@ from collections.abc import Sequence
 from msgspec.structs import replace
 
 from oxcart.record import Jobs, Key, Plan, Record, State, Traits
+from oxcart.store.bookkeeping import JobExtras
 from oxcart.store.sqlite.ending import cancel_job
 from oxcart.store.sqlite.flows import add_members, flows_of, keep_plan
 from oxcart.store.sqlite.jobs import (
@@ -19,7 +20,7 @@ from oxcart.store.sqlite.jobs import (
 from oxcart.store.sqlite.joins import attach, reconsider
 from oxcart.store.sqlite.keys import debounced_due, key_entry, take_key
 from oxcart.store.sqlite.queues import add_to_count, add_to_total
-from oxcart.store.sqlite.rows import Job, JobExtras, Placement, encode
+from oxcart.store.sqlite.rows import Job, Placement, encode
 from oxcart.store.sqlite.timers import set_job_timers
 from oxcart.store.sqlite.transaction import Transaction
 from oxcart.store.sqlite.waiting import leave_state, make_due, wait_until

@@ -3,15 +3,18 @@
 from collections.abc import Callable
 from typing import Any
 
-from oxcart.store import contract, reads
+from oxcart.store import contract, reads, transfer
 from oxcart.store.sqlite import (
     add,
     exchange,
+    freeze,
     holders,
     read_jobs,
     read_overview,
     sweep,
     tick,
+    transfer_in,
+    transfer_out,
     transition,
 )
 from oxcart.store.sqlite.transaction import Transaction
@@ -22,6 +25,7 @@ GROWING: dict[type, Operation] = {
     contract.Add: add.add,
     contract.Stage: add.stage,
     contract.Tick: tick.tick,
+    transfer.Import: transfer_in.import_,
 }
 """The writes that a full store refuses."""
 
@@ -37,6 +41,8 @@ READS: dict[type, Operation] = {
     reads.ListSchedules: read_overview.list_schedules,
     reads.ListHolders: read_overview.list_holders,
     reads.GetMetrics: read_overview.get_metrics,
+    transfer.GetMove: freeze.get_move,
+    transfer.Export: transfer_out.export,
 }
 
 OPERATIONS: dict[type, Operation] = {
@@ -53,4 +59,12 @@ OPERATIONS: dict[type, Operation] = {
     contract.Advertise: tick.advertise,
     contract.SaveSchedules: tick.save_schedules,
     contract.PauseSchedule: tick.pause_schedule,
+    transfer.Freeze: freeze.freeze,
+    transfer.Thaw: freeze.thaw,
+    transfer.Vacate: freeze.vacate,
+}
+
+REFUSED_WHILE_FROZEN = {
+    *(contract.Add, contract.Stage, contract.Renew, contract.Sweep, contract.Transition),
+    *(contract.Configure, contract.SaveSchedules, contract.PauseSchedule, contract.Tick),
 }

@@ -1,6 +1,7 @@
 """Adding a plan: its keys, its flow and its jobs."""
 
 from oxcart.record import Key, NewFlow, Plan
+from oxcart.store.bookkeeping import Flow, KeyEntry
 from oxcart.store.sqlite.flows import (
     add_todo,
     adjust_holds,
@@ -15,7 +16,7 @@ from oxcart.store.sqlite.flows import (
 )
 from oxcart.store.sqlite.keys import debounced_due, key_entry, save_key_entry, take_key
 from oxcart.store.sqlite.new_jobs import add_jobs
-from oxcart.store.sqlite.rows import AddStage, Flow, KeyEntry, Placement
+from oxcart.store.sqlite.rows import AddStage, Placement
 from oxcart.store.sqlite.timers import clear_timer, set_timer
 from oxcart.store.sqlite.transaction import Transaction
 

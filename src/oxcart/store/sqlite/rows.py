@@ -5,7 +5,9 @@ from typing import Any, Literal, TypeVar, cast
 
 from msgspec import field, json
 
-from oxcart.record import Extras, Limits, Record, State, StoredFlow, Value
+from oxcart.record import Limits, Record, State, Value
+from oxcart.store.bookkeeping import JobExtras
+from oxcart.store.transfer import Move
 
 T = TypeVar("T")
 
@@ -33,6 +35,7 @@ class Root(Value):
     ruler: str = ""
     applied: str = ""
     retired_flows: int = 0
+    move: Move | None = None
 
 
 class Queue(Value):
@@ -46,27 +49,6 @@ class Queue(Value):
     held_until: int = 0
 
 
-class JobExtras(Extras):
-    large: bool = False
-    """Its arguments are in the payload table, so that its row stays cheap to rewrite."""
-    started: bool = False
-    """It has run, so it has its group slot."""
-    failures: int = 0
-    logged: bool = False
-    keep_dead: int | None = None
-    on_dead: bool = False
-    dependants: bool = False
-    waiting: int = 0
-    failed: int = 0
-    """Like `waiting`, a count of parents."""
-    tolerant: bool = False
-    culprit: bool = False
-    """It is dead for a parent."""
-    behind: str = ""
-    successor: str = ""
-    """With `behind`, a debounce's pair."""
-
-
 class Job(Value):
     id: str
     state: State
@@ -78,29 +60,6 @@ class Job(Value):
     @property
     def queue(self) -> str:
         return self.record.queue
-
-
-class Flow(StoredFlow):
-    holds: int = 0
-    """Stages and held flows that will add members."""
-    buried: int = 0
-    """Dead members that still exist."""
-    stopping: bool = False
-    pinned: bool = False
-    """It is in a schedule's history."""
-    keep: int = 0
-    retires_at: int | None = None
-    due: int = 0
-    behind: str = ""
-    successor: str = ""
-
-
-class KeyEntry(Value):
-    owner: str = ""
-    expires: int = 0
-    """A throttle or a remembered success stands until then, whatever becomes of its owner."""
-    ids: list[str] = field(default_factory=list)
-    """Of a plan that is added once."""
 
 
 class Placement(Value):

@@ -1,6 +1,6 @@
 """The tables. Each app has its own set, in which "app_" becomes "app1_", "app2_" and so on.
 
-A `body` is JSON: a value from `oxcart.record` or from `rows`.
+A `body` is JSON: a value from `record`, `bookkeeping` or `rows`.
 
 A plain job is written when it is added and when it ends, and not in between. Claiming it only
 moves its id from `line` to a row of `claim`, which a whole batch shares. So a job whose row says

@@ -13,9 +13,10 @@ from oxcart.store.reads import Diagnose, Finding, Now
 from oxcart.store.sqlite.database import Database
 from oxcart.store.sqlite.diagnose import diagnose
 from oxcart.store.sqlite.doorbell import Doorbell
-from oxcart.store.sqlite.operations import GROWING, OPERATIONS, READS
+from oxcart.store.sqlite.operations import GROWING, OPERATIONS, READS, REFUSED_WHILE_FROZEN
 from oxcart.store.sqlite.transaction import Transaction
 from oxcart.store.sqlite.transactor import Transactor
+from oxcart.store.transfer import frozen_error
 
 POLL = 1.0
 """Seconds between a waiting claim's looks, in case a ring goes unheard."""
@@ -107,6 +108,8 @@ class SqliteStore:
             connection.execute(begin)
             for request in requests:
                 tx = Transaction(connection, self._database.prefix, self._clock())
+                if type(request) in REFUSED_WHILE_FROZEN and tx.root.move:
+                    raise frozen_error(self._location)
                 replies.append(OPERATIONS[type(request)](tx, request))
                 tx.finish()
                 should_wake |= tx.should_wake

@@ -1,6 +1,7 @@
 """A page of upkeep."""
 
 from oxcart.record import EndState, Sample
+from oxcart.store.bookkeeping import TimerKind
 from oxcart.store.contract import MAX_SAMPLES, PAGE, SAMPLE_EVERY, Sweep, Swept
 from oxcart.store.sqlite.conclude import conclude, remove_retired_flows
 from oxcart.store.sqlite.ending import delete_job, end_cancelled, remove_oldest
@@ -10,7 +11,7 @@ from oxcart.store.sqlite.jobs import load_job
 from oxcart.store.sqlite.keys import key_entry
 from oxcart.store.sqlite.plans import open_held_flow
 from oxcart.store.sqlite.rows import Queue, encode
-from oxcart.store.sqlite.timers import TimerKind, bring_timer_forward, clear_timer
+from oxcart.store.sqlite.timers import bring_timer_forward, clear_timer
 from oxcart.store.sqlite.transaction import Transaction
 
 _KEPT_STATES: tuple[EndState, ...] = ("done", "cancelled")

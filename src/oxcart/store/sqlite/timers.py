@@ -1,10 +1,7 @@
 """Times at which a sweep has something to do. A thing has one timer of a kind at most."""
 
-from typing import Literal
-
+from oxcart.store.bookkeeping import TimerKind
 from oxcart.store.sqlite.transaction import Transaction
-
-TimerKind = Literal["job", "key", "flow", "stage", "starts", "trim"]
 
 
 def set_timer(tx: Transaction, kind: TimerKind, name: str, time: int) -> None:

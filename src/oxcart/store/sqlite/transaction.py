@@ -6,7 +6,8 @@ from collections.abc import Sequence
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
-from oxcart.store.sqlite.rows import Flow, Queue, Root, decode, encode
+from oxcart.store.bookkeeping import Flow
+from oxcart.store.sqlite.rows import Queue, Root, decode, encode
 
 T = TypeVar("T")
 

@@ -1,12 +1,10 @@
 """Runs requests on one connection. Those that wait together share a transaction and its sync."""
 
 import asyncio
-import os
 import random
 import sqlite3
 import threading
 import time
-import weakref
 from collections import deque
 from collections.abc import Callable
 from contextlib import suppress
@@ -15,12 +13,14 @@ from typing import Any
 
 from oxcart.errors import StoreError, StoreUnavailable
 from oxcart.store.contract import Request
+from oxcart.store.sqlite import forks
 from oxcart.store.sqlite.database import Database, is_busy
 
 DEADLINE = 10.0
 """Seconds that a request may wait for its turn and for the file's write lock."""
 _MOST_SHARED = 64
 _THREAD_IDLE = 30.0
+_jitter = random.SystemRandom()
 
 Apply = Callable[[sqlite3.Connection, list[Request[Any]]], list[Any]]
 """Applies requests in one transaction and gives their replies."""
@@ -46,8 +46,7 @@ class Transactor:
         self._apply = apply
         self._connection: sqlite3.Connection | None = None
         self._reset()
-        with _registry_lock:
-            _transactors.add(self)
+        forks.watch(self)
 
     def _reset(self) -> None:
         self._waiting: deque[_Call] = deque()
@@ -57,6 +56,7 @@ class Transactor:
         self._signals: SimpleQueue[bool] = SimpleQueue()
 
     def send(self, request: Request[Any]) -> Any:
+        forks.notice_unannounced()
         call = _Call(request)
         self._waiting.append(call)
         try:
@@ -75,6 +75,7 @@ class Transactor:
         return call.reply
 
     def submit(self, request: Request[Any]) -> "asyncio.Future[Any]":
+        forks.notice_unannounced()
         future = asyncio.get_running_loop().create_future()
         self._waiting.append(_Call(request, future))
         with self._thread_lock:
@@ -88,6 +89,7 @@ class Transactor:
         return future
 
     def close(self) -> None:
+        forks.notice_unannounced()
         with self._thread_lock:
             thread, self._thread = self._thread, None
             self._signals.put(False)
@@ -96,6 +98,17 @@ class Transactor:
             thread.join(DEADLINE + 1)
         with self._connection_lock:
             self._disconnect()
+
+    def pause(self) -> None:
+        self._connection_lock.acquire()
+        self._disconnect()
+
+    def resume(self) -> None:
+        self._connection_lock.release()
+
+    def start_afresh(self) -> None:
+        self._disconnect()
+        self._reset()
 
     def _work(self, signals: SimpleQueue[bool]) -> None:
         while self._is_needed(signals):
@@ -191,35 +204,3 @@ def _resolve_in_loop(calls: list[_Call]) -> None:
                 call.future.set_exception(call.error)
             else:
                 call.future.set_result(call.reply)
-
-
-_jitter = random.SystemRandom()
-_transactors: weakref.WeakSet[Transactor] = weakref.WeakSet()
-_registry_lock = threading.Lock()
-_paused: list[Transactor] = []
-
-
-def _before_fork() -> None:
-    """A connection that is open across a fork loses commits, even if the child never uses it."""
-    _registry_lock.acquire()
-    for transactor in list(_transactors):
-        transactor._connection_lock.acquire()
-        _paused.append(transactor)
-        transactor._disconnect()
-
-
-def _after_fork_in_parent() -> None:
-    while _paused:
-        _paused.pop()._connection_lock.release()
-    _registry_lock.release()
-
-
-def _after_fork_in_child() -> None:
-    while _paused:
-        _paused.pop()._reset()
-    _registry_lock.release()
-
-
-os.register_at_fork(
-    before=_before_fork, after_in_parent=_after_fork_in_parent, after_in_child=_after_fork_in_child
-)

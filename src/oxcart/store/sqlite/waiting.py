@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 
 from oxcart.record import State
+from oxcart.store.bookkeeping import JobExtras
 from oxcart.store.sqlite.jobs import due_of, save_extras, save_state
 from oxcart.store.sqlite.queues import add_to_count, limits_of, notify, notify_at
-from oxcart.store.sqlite.rows import Job, JobExtras
+from oxcart.store.sqlite.rows import Job
 from oxcart.store.sqlite.transaction import Transaction
 
 BAND = 2**45

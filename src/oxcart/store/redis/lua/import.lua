@@ -70,7 +70,7 @@ end
 local function import_job(job)
   local id, record, extras = job.id, job.record, job.extras or {}
   if call('HEXISTS', prefix .. 'jobs', id) == 1 then return end
-  set_args(id, record, record[ARGS])
+  if #record[ARGS] > INLINE_BYTES then record[ARGS] = set_aside(id, record[ARGS]) end
   save('jobs', id, record)
   if job.ending then save('endings', id, job.ending) end
   if job.state == 'ready' then

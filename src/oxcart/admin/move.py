@@ -1,0 +1,210 @@
+"""Moving an app's jobs, and all that belongs to them, from one store to another."""
+
+from collections.abc import Callable
+from dataclasses import dataclass
+
+from msgspec.structs import replace
+
+from oxcart.admin.parcels import pages_of, parcels_of
+from oxcart.errors import ConfigError, StoreError
+from oxcart.ids import new_id
+from oxcart.record import STATES, State
+from oxcart.store.contract import PAGE, Exchange, Held, Leave, Outcome, Store, Sweep
+from oxcart.store.reads import ListHolders, ListQueues, ListSchedules, Now
+from oxcart.store.transfer import Freeze, GetMove, Import, Move, Parcel, Thaw, Vacate
+
+_TRIES_TO_FREEZE = 20
+
+
+class MoveRefused(ConfigError):
+    """The stores are in no state for this move. No job has been lost or doubled."""
+
+
+@dataclass(frozen=True)
+class Moved:
+    jobs: dict[State, int]
+    """By state. Jobs that a dead worker had count as ready."""
+    queues: int
+    schedules: int
+    dry_run: bool = False
+
+    @property
+    def total(self) -> int:
+        return sum(self.jobs.values())
+
+
+def move(
+    source: Store,
+    target: Store,
+    *,
+    dry_run: bool = False,
+    progress: Callable[[int], None] | None = None,
+) -> Moved:
+    """Move everything, ahead of any jobs that the target has. If stopped, call it again.
+
+    Until it has finished, both stores refuse producers and workers. `progress` is given the
+    number of jobs that have been copied so far.
+    """
+    if source.location == target.location:
+        raise _same_store(source, target)
+    mark = _earlier_move(source, target)
+    if not mark:
+        for store in (source, target):
+            _refuse_live_workers(store)
+    if dry_run:
+        return _contents(source, dry_run=True)
+    mark = mark or _freeze_source(source, target)
+    moved = _contents(source)
+    receiving = Move(mark.id, "target", source.location)
+    copied = replace(mark, role="copied")
+    if mark.role == "source":
+        _freeze_target(source, target, mark, receiving, moved.jobs["ready"])
+        _copy(source, target, receiving, progress)
+        if not source.send(Freeze(copied)):
+            raise MoveRefused("the move was abandoned while it ran")
+    target.send(Thaw(receiving))
+    _vacate(source, copied)
+    return moved
+
+
+def abandon_move(source: Store, target: Store) -> None:
+    """Undo a move that has not finished. The source is usable again even if the target is down."""
+    mark = source.send(GetMove())
+    if mark:
+        _require_source_of(mark, source, target)
+        # The source first: that is what stops a move that is still running from vacating it.
+        if mark.role == "copied" or mark.merging or not source.send(Thaw(mark)):
+            raise MoveRefused(
+                f"the move cannot be undone, since {target.location} has jobs or settings that "
+                "the source lacks, or has all of them; run the move again to finish it"
+            )
+    partial = target.send(GetMove())
+    if not partial or (partial.role, partial.peer) != ("target", source.location):
+        if not mark:
+            raise MoveRefused(f"no move from {source.location} to {target.location} is unfinished")
+    elif partial.merging:
+        # The source never heard of that, so copying had not begun.
+        target.send(Thaw(partial))
+    else:
+        _vacate(target, partial)
+
+
+def _same_store(source: Store, target: Store) -> MoveRefused:
+    return MoveRefused(f"{source.location} and {target.location} are the same store")
+
+
+def _unfinished(store: Store, mark: Move) -> MoveRefused:
+    ends = (mark.peer, store.location) if mark.role == "target" else (store.location, mark.peer)
+    return MoveRefused(
+        "a move from {} to {} is unfinished; run it again, or undo it with --abandon".format(*ends)
+    )
+
+
+def _require_source_of(mark: Move, source: Store, target: Store) -> None:
+    if mark.role == "target" or mark.peer != target.location:
+        raise _unfinished(source, mark)
+
+
+def _earlier_move(source: Store, target: Store) -> Move | None:
+    mark, other = source.send(GetMove()), target.send(GetMove())
+    if mark:
+        _require_source_of(mark, source, target)
+    if other and not (mark and (mark.id == other.id or mark.role == "copied")):
+        raise _unfinished(target, other)
+    return mark
+
+
+def _refuse_live_workers(store: Store) -> None:
+    now = store.send(Now())
+    leases = [h.expires_at for h in store.send(ListHolders()) if not h.evicted]
+    if live := [expiry for expiry in leases if expiry > now]:
+        raise MoveRefused(
+            f"{store.location} has live workers ({len(live)}); stop them first, or wait "
+            f"{(max(live) - now + 999) // 1000} s if they have been killed"
+        )
+
+
+def _dismiss_dead_holders(store: Store) -> None:
+    _refuse_live_workers(store)
+    for holder in store.send(ListHolders()):
+        while not store.send(Leave(holder.id)):
+            pages = list(pages_of(store, Held(holder.id)))
+            held = {
+                id: (started_at, claim)
+                for page in pages
+                if page.claims
+                for id, started_at, claim in zip(
+                    page.claims.ids, page.started_at, page.numbers, strict=True
+                )
+            }
+            # Each goes to the front, so the first to have started goes back last.
+            latest_first = sorted(held, key=lambda id: (held[id], id), reverse=True)[:PAGE]
+            outcomes = [Outcome(id, held[id][1], "ready") for id in latest_first]
+            store.send(Exchange(holder.id, outcomes=outcomes))
+
+
+def _contents(store: Store, *, dry_run: bool = False) -> Moved:
+    queues = store.send(ListQueues())
+    jobs = {state: sum(queue.counts[state] for queue in queues) for state in STATES}
+    jobs["ready"] += jobs.pop("running")
+    schedules = sum(len(page.schedules) for page in pages_of(store, ListSchedules(limit=PAGE)))
+    return Moved(jobs, len(queues), schedules, dry_run)
+
+
+def _freeze_source(source: Store, target: Store) -> Move:
+    mark = Move(new_id(), "source", target.location)
+    for _ in range(_TRIES_TO_FREEZE):
+        _dismiss_dead_holders(source)
+        while source.send(Sweep()).backlog:
+            pass
+        if source.send(Freeze(mark)):
+            return mark
+    raise MoveRefused(f"{source.location} keeps changing; stop its workers and producers first")
+
+
+def _freeze_target(source: Store, target: Store, mark: Move, receiving: Move, ready: int) -> None:
+    try:
+        other = target.send(GetMove())
+        if other and other.id == mark.id and other.role == "source":
+            raise _same_store(source, target)
+        if not other:
+            _dismiss_dead_holders(target)
+        if not target.send(Freeze(receiving, ready)):
+            raise MoveRefused(f"a worker or another move has just begun on {target.location}")
+    except MoveRefused:
+        # Nothing has been copied, so the source may as well go on working.
+        source.send(Thaw(mark))
+        raise
+    frozen = target.send(GetMove())
+    if frozen and frozen.merging and not source.send(Freeze(replace(mark, merging=True))):
+        target.send(Thaw(receiving))
+        raise MoveRefused("another run of this move has finished copying meanwhile")
+
+
+def _copy(
+    source: Store, target: Store, receiving: Move, progress: Callable[[int], None] | None
+) -> None:
+    number = jobs = 0
+
+    def deliver(parcel: Parcel) -> None:
+        nonlocal number
+        number += 1
+        if not target.send(Import(receiving, number, parcel)):
+            raise StoreError(
+                f"{target.location} has lost part of the move, or another run of it has taken "
+                "over; the source is whole, so run the move again"
+            )
+
+    for parcel in parcels_of(source):
+        deliver(parcel)
+        jobs += len(parcel.jobs)
+        if progress and parcel.jobs:
+            progress(jobs)
+    # Shows that a failover has not taken back the last parcel.
+    deliver(Parcel())
+
+
+def _vacate(store: Store, mark: Move) -> None:
+    cursor = store.send(Vacate(mark))
+    while cursor:
+        cursor = store.send(Vacate(mark, cursor))

@@ -1,0 +1,57 @@
+"""What both stores keep for themselves, beside the values that they show.
+
+The Lua scripts use the same names. Unknown fields are refused, so that state which is added to
+one store alone fails a move instead of being left behind.
+"""
+
+from typing import Literal
+
+from msgspec import field
+
+from oxcart.record import Extras, StoredFlow, Value
+
+TimerKind = Literal["job", "key", "flow", "stage", "starts", "trim"]
+
+
+class JobExtras(Extras, forbid_unknown_fields=True):
+    started: bool = False
+    """It has run, so it has its group slot."""
+    failures: int = 0
+    logged: bool = False
+    keep_dead: int | None = None
+    on_dead: bool = False
+    dependants: bool = False
+    waiting: int = 0
+    failed: int = 0
+    """Like `waiting`, a count of parents."""
+    tolerant: bool = False
+    culprit: bool = False
+    """It is dead for a parent."""
+    behind: str = ""
+    successor: str = ""
+    """With `behind`, a debounce's pair."""
+    large: bool = False
+    """In SQLite: its arguments are in a table of their own, so its row is cheap to rewrite."""
+
+
+class Flow(StoredFlow, forbid_unknown_fields=True):
+    holds: int = 0
+    """Stages and held flows that will add members."""
+    buried: int = 0
+    """Dead members that still exist."""
+    stopping: bool = False
+    pinned: bool = False
+    """It is in a schedule's history."""
+    keep: int = 0
+    retires_at: int | None = None
+    due: int = 0
+    behind: str = ""
+    successor: str = ""
+
+
+class KeyEntry(Value, forbid_unknown_fields=True):
+    owner: str = ""
+    expires: int = 0
+    """A throttle or a remembered success stands until then, whatever becomes of its owner."""
+    ids: list[str] = field(default_factory=list)
+    """Of a plan that is added once."""

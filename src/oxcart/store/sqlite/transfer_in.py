@@ -1,0 +1,164 @@
+"""Storing what a move brings. Whatever is there already is left as it is."""
+
+from itertools import groupby
+
+from msgspec.structs import replace
+
+from oxcart.record import END_STATES, StoredQueue, StoredSchedule
+from oxcart.store.bookkeeping import Flow, JobExtras, TimerKind
+from oxcart.store.contract import MAX_ERRORS, MAX_LOG_LINES
+from oxcart.store.sqlite.ending import add_to_cause
+from oxcart.store.sqlite.flows import flows_of, load_flow, mark_run_unfinished, save_flow
+from oxcart.store.sqlite.freeze import is_marked
+from oxcart.store.sqlite.groups import rest_group
+from oxcart.store.sqlite.jobs import append_to, encode_extras, is_large, save_payload
+from oxcart.store.sqlite.queues import add_to_count, notify
+from oxcart.store.sqlite.rates import add_starts
+from oxcart.store.sqlite.rows import encode
+from oxcart.store.sqlite.schedules import load_schedule, save_schedule
+from oxcart.store.sqlite.timers import bring_timer_forward, set_timer
+from oxcart.store.sqlite.transaction import Transaction
+from oxcart.store.sqlite.waiting import awaited_group, band_of, offer_turn, put_in_line
+from oxcart.store.transfer import Dependants, Import, Move, MovedJob, Parcel, Starts
+
+
+def _queue(tx: Transaction, given: StoredQueue, totals: dict[str, int]) -> None:
+    queue = tx.queue(given.name)
+    queue.limits = queue.limits or given.limits
+    queue.declared = queue.declared or given.declared
+    queue.paused |= given.paused
+    queue.held_until = max(queue.held_until, given.held_until)
+    queue.totals = totals | queue.totals
+    notify(tx, queue.name)
+
+
+def _schedule(tx: Transaction, given: StoredSchedule) -> None:
+    schedule = load_schedule(tx, given.name) or replace(given)
+    schedule.paused |= given.paused
+    schedule.next = max(schedule.next, given.next)
+    schedule.last_tick = max(schedule.last_tick, given.last_tick)
+    schedule.last_success = max(schedule.last_success, given.last_success)
+    save_schedule(tx, schedule)
+
+
+def _flow(tx: Transaction, flow: Flow, result: str) -> None:
+    if load_flow(tx, flow.id):
+        return
+    tx.flows[flow.id] = flow
+    save_flow(tx, flow)
+    if result:
+        tx.run("UPDATE app_flow SET result = ? WHERE id = ?", result, flow.id)
+    if flow.retires_at is not None:
+        tx.root.retired_flows += 1
+    if flow.pinned:
+        tx.run("INSERT INTO app_history VALUES (?, ?, ?)", flow.name, flow.tick, flow.id)
+    if flow.kind == "run" and flow.state == "running":
+        mark_run_unfinished(tx, flow)
+
+
+def _job(tx: Transaction, job: MovedJob, move: Move) -> None:
+    if tx.value("SELECT 1 FROM app_job WHERE id = ?", job.id):
+        return
+    record, queue, place = job.record, job.record.queue, job.place
+    extras = replace(job.extras or JobExtras(), large=is_large(record.args))
+    if extras.large:
+        save_payload(tx, job.id, record.args)
+        record = replace(record, args="")
+    if job.state == "ready":
+        place = band_of(record.priority) + move.place
+        move.place += 1
+        put_in_line(tx, queue, [job.id], [place], awaited_group(extras))
+        if awaited_group(extras):
+            offer_turn(tx, queue, extras.group)
+    else:
+        add_to_count(tx, queue, job.state, 1)
+    tx.run(
+        "INSERT INTO app_job VALUES (?, ?, ?, ?, ?, ?, ?, ?)",
+        job.id,
+        queue,
+        job.state,
+        place,
+        extras.cause if job.state == "dead" else None,
+        encode_extras(extras),
+        encode(record),
+        job.ending and encode(job.ending),
+    )
+    _belongings(tx, job, extras)
+
+
+def _belongings(tx: Transaction, job: MovedJob, extras: JobExtras) -> None:
+    if job.state == "dead":
+        add_to_cause(tx, extras.cause, 1)
+    if job.state not in ("done", "cancelled"):
+        for flow in flows_of(tx, extras):
+            tx.run("INSERT INTO app_member VALUES (?, ?)", flow.id, job.id)
+    if extras.group and extras.started and job.state not in END_STATES:
+        query = "INSERT INTO app_slot VALUES (?, ?, 1) ON CONFLICT DO UPDATE SET used = used + 1"
+        tx.run(query, job.record.queue, extras.group)
+    if job.timer:
+        set_timer(tx, "job", job.id, job.timer)
+    if job.errors:
+        append_to(tx, "error", job.id, job.errors, MAX_ERRORS)
+    if job.logs:
+        append_to(tx, "log", job.id, job.logs, MAX_LOG_LINES)
+    for parent in job.parents:
+        query = "INSERT INTO app_parent VALUES (?, ?, ?, ?)"
+        tx.run(query, job.id, parent.id, parent.state, parent.result)
+
+
+def _timer(tx: Transaction, kind: TimerKind, name: str, time: int) -> None:
+    if kind == "trim":
+        bring_timer_forward(tx, kind, name, time)
+    else:
+        own = tx.value("SELECT at FROM app_timer WHERE kind = ? AND name = ?", kind, name)
+        set_timer(tx, kind, name, max(time, own or 0))
+
+
+def _dependants(tx: Transaction, piece: Dependants) -> None:
+    query = "SELECT count(*) FROM app_dependant WHERE parent = ?"
+    if tx.value(query, piece.parent) == piece.offset:
+        tx.run_for(
+            "INSERT INTO app_dependant SELECT ?1, column1 FROM {rows}", [piece.parent], piece.ids
+        )
+
+
+def _starts(tx: Transaction, piece: Starts) -> None:
+    query = "SELECT ifnull(sum(jobs), 0) FROM app_start WHERE name = ?"
+    if tx.value(query, piece.name) == piece.offset:
+        for time, alike in groupby(piece.times):
+            add_starts(tx, piece.name, time, len(list(alike)))
+
+
+def _unpack(tx: Transaction, parcel: Parcel, move: Move) -> None:
+    for queue in parcel.queues:
+        _queue(tx, queue, parcel.totals.get(queue.name, {}))
+    for schedule in parcel.schedules:
+        _schedule(tx, schedule)
+    for flow, result in parcel.flows:
+        _flow(tx, flow, result)
+    for job in parcel.jobs:
+        _job(tx, job, move)
+    for name, entry in parcel.keys:
+        tx.run("INSERT OR IGNORE INTO app_key VALUES (?, ?)", name, encode(entry))
+    for name, plan in parcel.plans:
+        tx.run("INSERT OR IGNORE INTO app_plan VALUES (?, ?)", name, encode(plan))
+    for timer in parcel.timers:
+        _timer(tx, *timer)
+    for rest in parcel.rests:
+        rest_group(tx, *rest)
+    for page in parcel.pages:
+        query = "INSERT OR IGNORE INTO app_stage VALUES (?, ?, ?)"
+        tx.run(query, page.stage, page.page, encode(page.plans))
+    if parcel.dependants:
+        _dependants(tx, parcel.dependants)
+    if parcel.starts:
+        _starts(tx, parcel.starts)
+
+
+def import_(tx: Transaction, request: Import) -> bool:
+    move = tx.root.move
+    if not (move and is_marked(tx, request.move)) or request.number > move.received + 1:
+        return False
+    move.received = max(move.received, request.number)
+    _unpack(tx, request.parcel, move)
+    return True
