@@ -1,4 +1,16 @@
+import pytest
+
+from oxcart.store.choice import THROW_AWAY_DISKS
+
 pytest_plugins = [
     "tests.support.store_fixtures",
     "tests.support.postgres",
 ]
+
+
+@pytest.fixture(autouse=True)
+def _no_outside_store(monkeypatch, tmp_path_factory):
+    """Whatever the shell has set, no test reaches a store that it did not make."""
+    for name in ("OXCART_URL", "REDIS_URL", "OXCART_TOKEN", *THROW_AWAY_DISKS):
+        monkeypatch.delenv(name, raising=False)
+    monkeypatch.setenv("XDG_DATA_HOME", str(tmp_path_factory.getbasetemp() / "data"))

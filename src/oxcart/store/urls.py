@@ -45,7 +45,7 @@ def _sqlite_path(rest: str) -> Path:
     # Three slashes and four mean the same. A path relative to the working directory would give a
     # producer and a worker different files.
     path = unquote(rest).lstrip("/")
-    if not rest.startswith("/") or not path or path.startswith((".", ":memory:")) or "?" in rest:
+    if not rest.startswith("/") or "/" not in path or path.startswith(".") or "?" in rest:
         raise ConfigError(
             f"{without_secrets('sqlite://' + rest)!r} needs an absolute path and nothing else, "
             "as in sqlite:///var/lib/shop/jobs.db; for a store in memory use memory://"

@@ -54,6 +54,8 @@ class Executor:
         self._host = host
         self._middleware = home.registry.middleware
         self._loop = asyncio.get_running_loop()
+        # Each job gets a copy, so that what one sets never reaches another.
+        self._context = copy_context()
         self._threads = Threads(self._run_in_thread)
         self._thread_lock = threading.Lock()
         self._thread_ends: deque[tuple[Attempt, object, BaseException | None, float]] = deque()
@@ -92,7 +94,8 @@ class Executor:
             if definition.signature.resources or claim.extras is not NO_EXTRAS:
                 self._start_with_needs(attempt, arguments)
             elif definition.is_async:
-                attempt.runs_in = self._loop.create_task(self._run_async(attempt, arguments))
+                run = self._run_async(attempt, arguments)
+                attempt.runs_in = self._loop.create_task(run, context=self._context.copy())
             else:
                 self._threads.submit((attempt, arguments))
 
@@ -142,7 +145,7 @@ class Executor:
             if not attempt.definition.is_async:
                 return self._threads.submit((attempt, arguments))
             run = self._run_async(attempt, arguments)
-        attempt.runs_in = self._loop.create_task(run)
+        attempt.runs_in = self._loop.create_task(run, context=self._context.copy())
         return None
 
     async def _prepare_and_run(self, attempt: Attempt, arguments: Arguments) -> None:
@@ -191,7 +194,7 @@ class Executor:
                 attempt.began, attempt.runs_in = monotonic(), threading.get_ident()
                 if attempt.interruption:
                     raise Interrupted
-                value = copy_context().run(self._call, *work)
+                value = self._context.copy().run(self._call, *work)
             finally:
                 # Once this has the lock, an interruption has landed already or never will.
                 with self._thread_lock:

@@ -6,6 +6,7 @@ claim falls short, a third waits in the store and fires as soon as there is work
 
 import asyncio
 from collections.abc import Callable
+from contextvars import copy_context
 
 from oxcart.handle import Home
 from oxcart.store.contract import PAGE, Exchanged, Take
@@ -42,6 +43,7 @@ class Fetcher:
         self._settings = settings
         self._on_reply = on_reply
         self._loop = asyncio.get_running_loop()
+        self._context = copy_context()
         self._batch = min(max(settings.concurrency // IN_FLIGHT, 1), PAGE // 2)
         self._exchanges: set[asyncio.Task[None]] = set()
         self._parked: asyncio.Task[None] | None = None
@@ -62,7 +64,7 @@ class Fetcher:
         # Soon and once, so that the jobs that end in one turn of the loop share an exchange.
         if not self._nudged:
             self._nudged = True
-            self._loop.call_soon(self._send_what_is_due)
+            self._loop.call_soon(self._send_what_is_due, context=self._context)
 
     def start_claiming(self) -> None:
         self.claiming = True

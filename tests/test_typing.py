@@ -1,0 +1,55 @@
+"""mypy accepts right uses of the public interface, and flags each wrong one."""
+
+import re
+
+from mypy import api
+
+PROGRAM = """
+from collections.abc import Iterator
+from typing import assert_type
+from oxcart import App, Batch, Flow, Job, Pipeline, Resource, current_job
+
+app = App("shop")
+
+def open_db() -> Iterator[bytes]:
+    yield b""
+
+@app.task(queue="mail")
+async def count(text: str, db: bytes = Resource(open_db)) -> int:
+    return current_job().saved(int, default=0)
+
+@app.task
+def spell(number: int, upper: bool = False) -> str:
+    return ""
+
+@app.declare("elsewhere.ship")
+def ship(order: int) -> None: ...
+
+async def main() -> None:
+    assert_type(await count("a"), int)
+    assert_type(spell(1), str)
+    assert_type(await count.using(delay=1).aenqueue("a"), Job[int])
+    assert_type(spell.enqueue(1).result(), str)
+    assert_type(app.enqueue_many(spell.call(n) for n in range(3))[0], Job[str])
+    assert_type(Pipeline(count.call("a"), spell, count.using(attempts=1)).enqueue(), Flow[int])
+    Batch([spell.call(1), spell.call(2)], on_success=ship.call(1)).using(key="k").enqueue()
+
+    count.enqueue(1)  # wrong
+    count.enqueue()  # wrong
+    await spell.aenqueue(1, loud=True)  # wrong
+    ship.enqueue("7")  # wrong
+    spell.using(atempts=3)  # wrong
+    spell.using(delay="soon")  # wrong
+    Pipeline(count.call("a"), count)  # wrong
+    Pipeline(spell.call(1), count, count)  # wrong
+    app.topic("paid", int).publish("7")  # wrong
+
+def mistyped(db: str = Resource(open_db)) -> None: ...  # wrong
+"""
+
+
+def test_mypy_flags_exactly_the_wrong_lines():
+    report, _, _ = api.run(["--strict", "--follow-imports=silent", "-c", PROGRAM])
+    flagged = {int(line) for line in re.findall(r"<string>:(\d+): error", report)}
+    lines = enumerate(PROGRAM.splitlines(), start=1)
+    assert flagged == {number for number, line in lines if line.endswith("# wrong")}, report
