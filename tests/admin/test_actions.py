@@ -49,6 +49,21 @@ def test_a_rate_spreads_the_jobs_evenly_across_pages(app, admin, tasks, hand):
             admin.redrive(rate=rate)
 
 
+def test_jobs_are_redriven_in_the_order_in_which_they_were_enqueued(app, admin, tasks, hand):
+    jobs = app.enqueue_many(tasks.charge.call(n) for n in range(MANY))
+    hand.kill_all()
+    admin.redrive()
+    assert [id for id, _ in hand.take()] == [job.id for job in jobs]
+
+
+def test_cancelling_a_chain_leaves_none_of_it_dead(admin, tasks):
+    job = tasks.charge.enqueue()
+    for task in (tasks.charge, tasks.mail, tasks.charge):
+        job = task.using(after=[job]).enqueue()
+    assert admin.cancel() == Report("cancel", 4, {})
+    assert occupied(admin) == {"cancelled": 4}
+
+
 def test_skipped_jobs_are_reported_with_the_reason(admin, tasks, hand):
     keyed, plain = tasks.charge.using(key="k").enqueue(), tasks.charge.enqueue()
     hand.kill_all()
@@ -66,10 +81,10 @@ def test_a_dependant_comes_back_with_its_parent_and_not_before(admin, tasks, han
     assert occupied(admin) == {"ready": 1, "blocked": 1}
 
 
-def test_a_dependant_listed_after_its_parent_counts_as_redriven(admin, tasks, hand):
+def test_a_dependant_in_another_queue_counts_as_redriven(admin, tasks, hand):
     tasks.mail.using(after=[tasks.charge.enqueue()]).enqueue()
     hand.kill_all()
-    assert admin.redrive().skipped == {}
+    assert admin.redrive() == Report("redrive", 2, {})
     assert occupied(admin) == {"ready": 1, "blocked": 1}
 
 

@@ -57,52 +57,58 @@ class BulkAction:
             )
         self._store = store
         self._action = action
+        self._states = allowed
         self._wanted = replace(
             wanted, state=wanted.state or (None if action == "cancel" else "dead")
         )
         self._spacing = _spacing_ms(rate)
         self._next_start = 0.0
         self._verdicts: Counter[str] = Counter()
-        self._behind_parents: list[str] = []
 
     def rehearse(self) -> Report:
         if self._wanted.ids is None:
-            self._verdicts["ok"] = self._listing(self._wanted).count()
+            self._verdicts["ok"] = Listing(self._store, self._wanted, self._states).count()
         else:
-            self._verdicts["ok"] = sum(map(len, self._named_jobs()))
+            self._verdicts["ok"] = sum(map(len, self._batches()))
         return replace(self._report(), dry_run=True)
 
     def run(self, progress: Progress | None) -> Report:
-        for ids in self._named_jobs() if self._wanted.ids is not None else self._listed_jobs():
+        refused: dict[str, str] = {}
+        for ids in self._batches():
             for id, verdict in zip(ids, self._apply(ids), strict=True):
                 self._verdicts[verdict] += 1
-                if verdict == "parent_dead":
-                    self._behind_parents.append(id)
+                if self._action == "redrive" and verdict in ("parent_dead", "wrong_state"):
+                    refused[id] = verdict
             if progress:
                 progress(self._report())
-        self._recount_dependants()
+        # Redriving a parent brings its dependants back by itself.
+        for id, verdict in refused.items():
+            if (job := self._store.send(GetJob(id))) and job.parents and job.state != "dead":
+                self._verdicts.update({"ok": 1, verdict: -1})
         return self._report()
 
-    def _listing(self, wanted: JobFilter) -> Listing:
-        return Listing(self._store, wanted, ALLOWED_STATES[self._action])
-
-    def _listed_jobs(self) -> Iterator[list[str]]:
+    def _batches(self) -> Iterator[list[str]]:
         # Jobs that arrive or die again from now on are left alone, so the pass always ends.
         began = to_datetime(self._store.send(Now()))
         wanted = replace(self._wanted, until=min(began, self._wanted.until or began))
-        for jobs in self._listing(wanted).batches():
+        # Where order matters the ids are gathered first. The rest, perhaps millions, stream.
+        gathers_all = self._action == "redrive" or wanted.ids is not None
+        gathered = tuple(state for state in self._states if gathers_all or state == "blocked")
+        streamed = tuple(state for state in self._states if state not in gathered)
+        ids = self._in_order(Listing(self._store, wanted, gathered))
+        for id in set(wanted.ids or ()).difference(ids):
+            self._verdicts["wrong_state" if self._store.send(GetJob(id)) else "missing"] += 1
+        for start in range(0, len(ids), SCAN_STEP):
+            yield ids[start : start + SCAN_STEP]
+        for jobs in Listing(self._store, wanted, streamed).batches():
             yield [job.id for job in jobs]
 
-    def _named_jobs(self) -> Iterator[list[str]]:
-        """A job that was asked for by id and cannot be changed is reported, not passed over."""
-        named = self._wanted.ids or ()
-        for start in range(0, len(named), SCAN_STEP):
-            ids = named[start : start + SCAN_STEP]
-            listing = self._listing(replace(self._wanted, ids=ids))
-            found = [job.id for jobs in listing.batches() for job in jobs]
-            for id in set(ids).difference(found):
-                self._verdicts["wrong_state" if self._store.send(GetJob(id)) else "missing"] += 1
-            yield found
+    def _in_order(self, listing: Listing) -> list[str]:
+        """Jobs are redriven as they were enqueued. They are removed the other way round, since
+        a dependant that outlasted its parent would go dead.
+        """
+        places = [(job.record.enqueued_at, job.id) for jobs in listing.batches() for job in jobs]
+        return [id for _, id in sorted(places, reverse=self._action != "redrive")]
 
     def _apply(self, ids: list[str]) -> list[str]:
         if not ids:
@@ -115,13 +121,6 @@ class BulkAction:
             request.spacing = self._spacing
             self._next_start = now + request.delay + len(ids) * self._spacing
         return list(self._store.send(request))
-
-    def _recount_dependants(self) -> None:
-        """Redriving a parent later in the pass has brought its dependants back too."""
-        for id in self._behind_parents:
-            job = self._store.send(GetJob(id))
-            if not job or job.state != "dead":
-                self._verdicts.update(ok=1, parent_dead=-1)
 
     def _report(self) -> Report:
         skipped = {reason: n for reason in SKIP_REASONS if (n := self._verdicts[reason])}

@@ -13,6 +13,7 @@ from oxcart.handle import Home
 from oxcart.record import State
 from oxcart.store.contract import Store
 from oxcart.store.reads import Diagnose, ListJobs, ListSchedules, Now
+from oxcart.store.transfer import GetMove
 from oxcart.units import Duration, duration_ms, to_datetime
 
 OVERDUE_MS = 30_000
@@ -37,6 +38,9 @@ def doctor(home: Home) -> list[Check]:
     store, checks = home.client.store, []
     try:
         checks += [Check(f.level, f.subject, f.message, f.remedy) for f in store.send(Diagnose())]
+        if mark := store.send(GetMove()):
+            message = f"a move between this store and {mark.peer} is unfinished, so nothing runs"
+            checks.append(Check("error", "move", message, "run `oxcart move` again to finish it"))
         queues, workers = list_queues(home), list_workers(store, jobs=False)
         checks += _or_ok(_of_queues(queues, workers), "queues", "no job waits without a worker")
         checks += _or_ok(_of_tasks(store, queues, workers), "tasks", "no unknown task is waiting")

@@ -100,6 +100,8 @@ class Listing:
     def _lanes(self, index: str) -> tuple[str, list[Lane]]:
         """A listing stays with the `index` that its first page chose."""
         wanted = self._wanted
+        if not self._states:
+            return "", []
         if wanted.ids is not None:
             return "ids", [Lane(id, id=id) for id in wanted.ids]
         if wanted.flow and wanted.state not in ("done", "cancelled"):

@@ -22,14 +22,14 @@ UNIT_NAMES = r"d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"
 def parse_seconds(typed: str) -> float:
     match = re.fullmatch(rf"({NUMBER}) ?({UNIT_NAMES})?", typed.strip())
     if not match:
-        raise ValueError("give seconds, or a number with s, m, h or d, such as 90 or 5m.")
+        raise ValueError(f"{typed!r} is not seconds, or a number with s, m, h or d, such as 5m")
     return float(match[1]) * TIME_UNITS[(match[2] or "s")[0]]
 
 
 def parse_rate(typed: str) -> Rate:
     match = re.fullmatch(rf"(\d+)(?: ?/ ?({NUMBER})? ?({UNIT_NAMES})?)?", typed.strip())
-    if not match:
-        raise ValueError("give jobs a second, or a rate such as 100/m or 5/10s.")
+    if not (match and int(match[1])):
+        raise ValueError(f"{typed!r} is not jobs a second from 1, or a rate such as 100/m or 1/5s")
     return Rate(int(match[1]), per=parse_seconds(f"{match[2] or 1}{match[3] or 's'}"))
 
 
@@ -40,7 +40,7 @@ def _seconds(kind: type, tokens: Sequence[Token]) -> float:
 def _bytes(kind: type, tokens: Sequence[Token]) -> int:
     match = re.fullmatch(rf"({NUMBER}) ?([kmg])i?b?", tokens[0].value.strip().lower())
     if not match:
-        raise ValueError("give a size with its unit, such as 512M or 2G.")
+        raise ValueError(f"{tokens[0].value!r} is not a size with its unit, such as 512M or 2G")
     return int(float(match[1]) * 1024 ** ("kmg".index(match[2]) + 1))
 
 
@@ -54,7 +54,7 @@ def _instant(kind: type, tokens: Sequence[Token]) -> datetime:
     except ValueError:
         moment = None
     if not (moment and moment.tzinfo):
-        raise ValueError("give a time with its zone, such as 2030-01-31T09:00Z.")
+        raise ValueError(f"{tokens[0].value!r} is not a time with a zone, as in 2030-01-31T09:00Z")
     return moment
 
 
@@ -104,8 +104,11 @@ def read_arguments(given: str) -> str:
         source, data = "standard input", sys.stdin.buffer.read(MAX_BYTES_CEILING + 1)
     elif given.startswith("@"):
         source = given[1:]
-        with Path(source).expanduser().open("rb") as file:
-            data = file.read(MAX_BYTES_CEILING + 1)
+        try:
+            with Path(source).expanduser().open("rb") as file:
+                data = file.read(MAX_BYTES_CEILING + 1)
+        except OSError as error:
+            raise InvalidValue(f"cannot read {source!r}: {error.strerror}") from None
     else:
         return given
     if len(data) > MAX_BYTES_CEILING:

@@ -15,7 +15,7 @@ MISUSED = 2
 # cyclopts App of such functions.
 LAZY_COMMANDS = {
     "Run": {
-        "demo": ("demo.command:demo", "Watch a real worker hash the files in a directory."),
+        "demo": ("demo.command:demo", "Hash a directory's files as jobs, on a scratch store."),
         "worker": ("worker:worker", "Run jobs."),
         "enqueue": ("enqueue:enqueue", "Add a job."),
     },
@@ -31,6 +31,7 @@ LAZY_COMMANDS = {
         "queue": ("queue:commands", "List, pause, resume and limit queues."),
         "schedule": ("schedule:commands", "List, run, pause, create and delete schedules."),
         "flows": ("flows:commands", "List, show and cancel pipelines and batches."),
+        "move": ("move:move", "Move the jobs to another store."),
     },
 }
 
@@ -59,9 +60,8 @@ def run(arguments: list[str]) -> int:
         )
         return int(command(*bound.args, **bound.kwargs) or 0)
     except CycloptsError as error:
-        return _complain(
-            f"{error} See `{' '.join(['oxcart', *(error.command_chain or ())])} --help`.", MISUSED
-        )
+        words = " ".join(["oxcart", *(error.command_chain or ())])
+        return _complain(f"{error} (see `{words} --help`)", MISUSED)
     except BrokenPipeError:
         raise
     except (OxcartError, OSError) as error:

@@ -1,0 +1,30 @@
+"""The app that the command line is tried on."""
+
+import asyncio
+from typing import Annotated
+
+from oxcart import App, Rate, Secret, current_job
+
+
+def build():
+    app = App("shop")
+    app.queue("mail", rate=Rate(100, per=60))
+
+    @app.task(name="shop.charge", attempts=1)
+    async def charge(order: int, card: Annotated[str, Secret] = "", note: str = ""):
+        current_job().log(note)
+        if order < 0:
+            raise ValueError(f"refused {card} {note}")
+        if order == 0:
+            raise KeyError("currency")
+        return {"paid": order}
+
+    @app.task(name="shop.mail", queue="mail")
+    async def mail(): ...
+
+    @app.task(name="shop.hang")
+    async def hang():
+        await asyncio.Event().wait()
+
+    app.schedule("yearly", mail.call(), cron="@yearly")
+    return app
