@@ -51,8 +51,10 @@ class Client:
     def __init__(self, app: str, url: str | None, durability: Durability | None) -> None:
         self.app = app
         self._given_url = url
-        self._durability = durability
+        self.durability = durability
         self._store: Store | None = None
+        self.is_sandboxed = False
+        """A test has swapped the store, and decides when its jobs run."""
         self._opening = threading.Lock()
         self._warned: set[str] = set()
         self._adds = GroupCommit(self._add_together)
@@ -66,7 +68,7 @@ class Client:
     @property
     def store(self) -> Store:
         if self._store is None:
-            store = open_store(self.url, self.app, durability=self._durability)
+            store = open_store(self.url, self.app, durability=self.durability)
             with self._opening:
                 self._store = self._store or store
             if self._store is store:
@@ -156,11 +158,14 @@ class Client:
         return receipt.existing
 
     async def _add_together(self, plans: Iterator[Plan]) -> Receipt:
-        page = Page()
-        for plan in plans:
-            if page.add_plan(plan):
-                break
-        return self.receipt(page.plans, await self.store.asend(Add(page.plans)))
+        together = list(islice(plans, 2))
+        if len(together) > 1:
+            page = Page()
+            full = [page.add_plan(plan) for plan in together][-1]
+            while not full and (plan := next(plans, None)):
+                full = page.add_plan(plan)
+            together = page.plans
+        return self.receipt(together, await self.store.asend(Add(together)))
 
     async def _read_endings_together(
         self, ids: Iterator[str]

@@ -9,6 +9,8 @@ from typing import Generic, TypeVar
 Item = TypeVar("Item")
 Answer = TypeVar("Answer")
 
+SMALLEST_SPLIT = 16
+
 
 class GroupCommit(Generic[Item, Answer]):
     """`send` takes as many items as fit in one request, and gives one answer for them all."""
@@ -21,14 +23,17 @@ class GroupCommit(Generic[Item, Answer]):
         ] = {}
         self._flushers: set[asyncio.Task[None]] = set()
 
-    async def submit(self, item: Item) -> Answer:
+    def submit(self, item: Item) -> Awaitable[Answer]:
+        """Await it at once."""
         loop = asyncio.get_running_loop()
         waiting = self._waiting.get(loop)
-        if waiting is not None:
-            future = loop.create_future()
-            waiting.append((item, future))
-            answer: Answer = await future
-            return answer
+        if waiting is None:
+            return self._lead(loop, item)
+        future = loop.create_future()
+        waiting.append((item, future))
+        return future
+
+    async def _lead(self, loop: asyncio.AbstractEventLoop, item: Item) -> Answer:
         waiting = self._waiting[loop] = deque()
         try:
             return await self._send(iter((item,)))
@@ -51,8 +56,8 @@ class GroupCommit(Generic[Item, Answer]):
         waiting = self._waiting[loop]
         taken: list[asyncio.Future[Answer]] = []
 
-        def items() -> Iterator[Item]:
-            while waiting:
+        def items(most: int) -> Iterator[Item]:
+            while waiting and len(taken) < most:
                 item, future = waiting.popleft()
                 if not future.cancelled():
                     taken.append(future)
@@ -60,9 +65,11 @@ class GroupCommit(Generic[Item, Answer]):
 
         try:
             while waiting:
+                # Half of the callers, so that the others can run while the store works.
+                half = (len(waiting) + len(taken) + 1) // 2
                 taken.clear()
                 try:
-                    answer = await self._send(items())
+                    answer = await self._send(items(max(half, SMALLEST_SPLIT)))
                 except Exception as error:
                     for future in taken:
                         if not future.done():

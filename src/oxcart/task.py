@@ -147,17 +147,28 @@ class Task(Generic[P, R_co, Direct_co]):
         return other
 
     def call(self, *args: P.args, **kwargs: P.kwargs) -> Call[R_co]:
-        return self._call_of(self.definition.signature.encode(args, kwargs))
+        data = self.definition.signature.encode(args, kwargs)
+        return Call(self, self._traits_for(data), data.decode())
 
     def call_json(self, arguments: Mapping[str, Any] | str) -> Call[R_co]:
         """A call from arguments by name, as JSON or as what JSON decodes to."""
-        return self._call_of(self.definition.signature.check(arguments))
+        data = self.definition.signature.check(arguments)
+        return Call(self, self._traits_for(data), data.decode())
 
     def enqueue(self, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        return self._call_of(self.definition.signature.encode(args, kwargs)).enqueue()
+        if self.parents:
+            return self.call(*args, **kwargs).enqueue()
+        id, data = new_id(), self.definition.signature.encode(args, kwargs)
+        existing = self.home.client.enqueue(single_job(self._traits_for(data), id, data.decode()))
+        return Job(self.home, existing.get(id, id), id not in existing, self.definition)
 
     async def aenqueue(self, *args: P.args, **kwargs: P.kwargs) -> Job[R_co]:
-        return await self._call_of(self.definition.signature.encode(args, kwargs)).aenqueue()
+        if self.parents:
+            return await self.call(*args, **kwargs).aenqueue()
+        id, data = new_id(), self.definition.signature.encode(args, kwargs)
+        plan = single_job(self._traits_for(data), id, data.decode())
+        existing = await self.home.client.aenqueue(plan)
+        return Job(self.home, existing.get(id, id), id not in existing, self.definition)
 
     @overload
     def on_dead(self, handler: F, /) -> F: ...
@@ -167,13 +178,14 @@ class Task(Generic[P, R_co, Direct_co]):
         """Run `handler(job: JobInfo)` as a job whenever one of this task's goes dead."""
         return register_on_dead(self.home, self.definition.dead_handlers, handler, options)
 
-    def _call_of(self, data: bytes) -> Call[R_co]:
+    def _traits_for(self, data: bytes) -> Traits:
+        """The traits of a job with these arguments, which must be within the limit."""
         if len(data) > self._max_bytes:
             within_limit(data, self._max_bytes, f"{self.name}'s arguments")
         traits, registry = self.traits, self.home.registry
         if registry.header_sources and (headers := registry.headers()):
             traits = replace(traits, options=with_options(traits.options, headers=headers))
-        return Call(self, traits, data.decode())
+        return traits
 
 
 def define(

@@ -9,8 +9,9 @@ from collections.abc import Generator, Sequence
 from typing import Any, NamedTuple, TypeVar
 
 from hiredis import ReplyError
+from msgspec import Struct
 
-from oxcart.errors import ConfigError, StoreError, StoreFull, StoreUnavailable
+from oxcart.errors import StoreError, StoreFull, StoreSetupError, StoreUnavailable
 from oxcart.record import Record
 from oxcart.store.contract import FORMAT, Add, Clock, Durability, Erase, Exchange, Request
 from oxcart.store.reads import Diagnose, GetJob, ListQueues
@@ -37,7 +38,7 @@ class Connect(NamedTuple):
     address: Address
 
 
-class Send(NamedTuple):
+class Send(Struct, gc=False):
     commands: Sequence[Command]
     silence: float
 
@@ -74,7 +75,7 @@ class Conversation:
     ) -> None:
         self._target = target
         self._prefix = f"oxcart:{{{app}}}:"
-        self._keys = (2, f"{self._prefix}root", f"{self._prefix}absent")
+        self._keys = (b"2", f"{self._prefix}root".encode(), f"{self._prefix}absent".encode())
         self._durability = durability
         self._clock = clock
         self._addresses = list(target.addresses)
@@ -119,7 +120,7 @@ class Conversation:
         except (OSError, NotNow) as error:
             if type(error).__name__ == "SSLCertVerificationError":
                 remedy = "name its authority with ?ssl_ca_certs=PATH"
-                raise ConfigError(f"{target.location}: {error}; {remedy}") from None
+                raise StoreSetupError(f"{target.location}: {error}; {remedy}") from None
             # Unless a redirection has put another first.
             if self._addresses[0] == address:
                 self._addresses = [*self._addresses[1:], address]
@@ -143,7 +144,7 @@ class Conversation:
             for finding in findings.of_server((yield from self._info())):
                 text = f"{self._target.location}: {finding.message}; {finding.remedy}"
                 if finding.level == "error":
-                    raise ConfigError(text)
+                    raise StoreSetupError(text)
                 if finding.level == "warning":
                     log.warning("%s", text)
         # A write, so that a replica or the wrong shard shows itself before any request.
@@ -172,21 +173,21 @@ class Conversation:
         return dict(line.split(":", 1) for line in lines if ":" in line)
 
     def _perform(self, session: Session, request: Request[Any]) -> Steps[Any]:
-        if isinstance(request, Diagnose):
+        kind = type(request)
+        if kind is Diagnose:
             info = yield from self._info()
             [sample] = yield Send([("SCAN", 0, "COUNT", 5000)], self._target.silence)
             keys = [] if isinstance(sample, ReplyError) else sample[1]
             return [*findings.of_server(info), *findings.of_set_up(info, keys)]
-        if isinstance(request, Erase):
+        if kind is Erase:
             cursor = unpack((yield from self._run(session, "Erase", pack({"cursor": "0"}))))
             while cursor != "0":
                 cursor = unpack((yield from self._run(session, "Erase", pack({"cursor": cursor}))))
             return None
-        kind = type(request)
         wait = request.take.wait if isinstance(request, Exchange) and request.take else 0
         packed = yield from self._run(
             session,
-            kind.__name__,
+            "AddPlain" if _is_plain_add(request) else kind.__name__,
             pack(request),
             before=self._blocking_wait(request) if wait else (),
             patience=wait / 1000,
@@ -230,7 +231,7 @@ class Conversation:
         if isinstance(reply, ReplyError) and str(reply).startswith("NOSCRIPT"):
             replies = yield Send([(b"EVAL", script.source, *arguments), *after], silence)
             reply = replies[0]
-        packed: bytes = self._unless_refused(reply)
+        packed: bytes = reply if type(reply) is bytes else self._unless_refused(reply)
         if durable:
             self._require_durable(replies[-1])
         return packed
@@ -244,7 +245,7 @@ class Conversation:
     def _require_durable(self, reply: Any) -> None:
         assert self._durability
         if isinstance(reply, ReplyError) and str(reply).startswith("ERR"):
-            raise ConfigError(
+            raise StoreSetupError(
                 f"{self._target.location} took the write but cannot give {self._durability}: "
                 f"aof=True needs Redis 7.2 or Valkey, with appendonly yes ({reply})"
             )
@@ -287,13 +288,26 @@ class Conversation:
                 "let workers drain it, purge dead jobs, or raise maxmemory"
             )
         if code in ("NOAUTH", "WRONGPASS", "NOPERM"):
-            raise ConfigError(f"{location} refused the URL's user or password: {text}")
+            raise StoreSetupError(f"{location} refused the URL's user or password: {text}")
         raise StoreError(f"{location} refused a request: {text}")
 
     def _redirect(self, node: str) -> None:
         host, _, port = node.rpartition(":")
         owner = (host or self._addresses[0][0], int(port))
         self._addresses = list(dict.fromkeys([owner, *self._addresses]))
+
+
+def _is_plain_add(request: Request[Any]) -> bool:
+    if type(request) is not Add:
+        return False
+    for plan in request.plans:
+        if plan.flow or plan.member_of or plan.run or plan.stage or plan.once:
+            return False
+        for jobs in plan.jobs:
+            traits = jobs.traits
+            if traits.key or traits.group or traits.after or traits.expires_in or traits.expires_at:
+                return False
+    return True
 
 
 def _moves_jobs(request: Request[Any]) -> bool:

@@ -22,6 +22,8 @@ _pack_command = cast(Callable[[Command], bytes], hiredis.pack_command)
 
 
 def _packed(commands: Sequence[Command]) -> bytes:
+    if len(commands) == 1:
+        return _pack_command(commands[0])
     return b"".join(map(_pack_command, commands))
 
 

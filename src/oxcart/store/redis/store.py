@@ -47,7 +47,7 @@ class RedisStore:
                 try:
                     if isinstance(step, Send):
                         assert isinstance(session.link, BlockingLink)
-                        result = session.link.call(*step)
+                        result = session.link.call(step.commands, step.silence)
                     elif isinstance(step, Connect):
                         session.hang_up()
                         target = self._target
@@ -79,7 +79,7 @@ class RedisStore:
                 try:
                     if isinstance(step, Send):
                         assert isinstance(session.link, AsyncLink)
-                        result = await session.link.call(*step)
+                        result = await session.link.call(step.commands, step.silence)
                     elif isinstance(step, Connect):
                         session.hang_up()
                         tls, silence = self._target.tls, self._target.silence

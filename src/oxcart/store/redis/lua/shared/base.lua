@@ -62,6 +62,8 @@ if not now then
   now = time[1] * 1000 + math.floor(time[2] / 1000)
 end
 
+local marks = call('HMGET', root, 'move', 'attended')
+
 local function key(kind, name)
   return prefix .. kind .. ':' .. name
 end
@@ -96,6 +98,7 @@ local function values_of(hash, fields)
 end
 
 local function add_scored(zset, members, score, step)
+  if #members == 1 then return call('ZADD', zset, score, members[1]) end
   local items = {}
   -- Redis formats a number anew each time that it is passed.
   local same = not step and string.format('%d', score)
@@ -149,5 +152,5 @@ end
 
 -- While a move has the store, the error for a script that would change it.
 local function refusal_if_frozen()
-  return call('HEXISTS', root, 'move') == 1 and redis.error_reply('FROZEN for a move')
+  return marks[1] and redis.error_reply('FROZEN for a move')
 end

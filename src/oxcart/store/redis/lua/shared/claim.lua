@@ -18,12 +18,12 @@ local function promote(queue)
   for i, id in ipairs(ids) do
     local its_priority, its_group = unpack_value(records[i])[PRIORITY], awaited_group(all_extras[i])
     if #alike > 0 and (its_priority ~= priority or its_group ~= group) then
-      make_ready(queue, alike, priority, group)
+      make_due_in(group, queue, alike, priority, now)
       alike = {}
     end
     alike[#alike + 1], priority, group = id, its_priority, its_group
   end
-  make_ready(queue, alike, priority, group)
+  make_due_in(group, queue, alike, priority, now)
   return lowest_score(delayed)
 end
 

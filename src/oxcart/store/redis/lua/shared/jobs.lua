@@ -17,6 +17,11 @@ end
 local function store_records(jobs, due)
   local traits, ids, all_args = jobs.traits, jobs.ids, jobs.args
   local record = { traits.queue, traits.task, traits.priority or 0, now, due - now, traits.options or '', '' }
+  if #ids == 1 and #all_args[1] <= INLINE_BYTES then
+    record[ARGS] = all_args[1]
+    call('HSET', prefix .. 'jobs', ids[1], pack(record))
+    return add_to_total(traits.queue, 'enqueued', 1)
+  end
   local opening, openings, records = pack(record):sub(1, -2), {}, {}
   for i = 1, #ids do
     local args = all_args[i]

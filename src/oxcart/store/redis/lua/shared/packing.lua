@@ -1,5 +1,7 @@
 -- Builds a reply around values that are packed already, without unpacking them.
 
+local EMPTY_MAP = '\128'
+
 local function packed_array(items)
   return struct.pack('>BI4', 0xdd, #items) .. table.concat(items)
 end

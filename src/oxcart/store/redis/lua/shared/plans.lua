@@ -27,7 +27,7 @@ local function store_jobs(jobs, placement, due, behind, aliases)
   end
   if not (traits.after or behind) then
     if next(extras) then set_all(prefix .. 'extras', ids, pack(extras)) end
-    return make_due(queue, ids, priority, traits.group, due)
+    return make_due_in(traits.group, queue, ids, priority, due)
   end
   local job = { id = ids[1], queue = queue, record = load('jobs', ids[1]), extras = extras, state = 'blocked' }
   extras.behind = behind

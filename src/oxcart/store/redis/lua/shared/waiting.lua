@@ -18,25 +18,25 @@ local function offer_turn(queue, group, turn)
   notify(queue, turn)
 end
 
-local function line_up(queue, ids, group, place, turn)
-  add_scored(key('grouped', queue), ids, place, 1)
-  add_scored(line_of(queue, group), ids, place, 1)
-  offer_turn(queue, group, turn)
-end
-
--- `group` is nil for jobs that need no group slot: they have no group, or have their slot.
-local function make_ready(queue, ids, priority, group)
+local function make_ready(queue, ids, priority)
   local first = next_numbers(#ids)
-  local place = band_of(priority) + first
-  if group then return rare.line_up(queue, ids, group, place, first) end
-  add_scored(key('ready', queue), ids, place, 1)
+  add_scored(key('ready', queue), ids, band_of(priority) + first, 1)
   notify(queue, first)
 end
 
-local function make_due(queue, ids, priority, group, due)
-  if due <= now then return make_ready(queue, ids, priority, group) end
+local function make_due(queue, ids, priority, due)
+  if due <= now then return make_ready(queue, ids, priority) end
   add_scored(key('delayed', queue), ids, due)
   notify_at(queue, due)
+end
+
+-- `group` is nil for jobs that need no group slot: they have no group, or have their slot.
+local function make_due_in(group, queue, ids, priority, due)
+  if not group or due > now then return make_due(queue, ids, priority, due) end
+  local first = next_numbers(#ids)
+  add_scored(key('grouped', queue), ids, band_of(priority) + first, 1)
+  add_scored(line_of(queue, group), ids, band_of(priority) + first, 1)
+  offer_turn(queue, group, first)
 end
 
 local function awaited_group(extras)
@@ -46,7 +46,7 @@ end
 local function wait_until(job, due)
   job.extras.due = due
   save_extras(job)
-  make_due(job.queue, { job.id }, job.record[PRIORITY], awaited_group(job.extras), due)
+  make_due_in(awaited_group(job.extras), job.queue, { job.id }, job.record[PRIORITY], due)
 end
 
 local function hand_back(job)

@@ -1,0 +1,13 @@
+#!lua
+-- Add -> Added, for jobs that need only a record and a place to wait. It links a tenth of `add`.
+
+return once_per_request(function()
+  for _, plan in ipairs(request.plans) do
+    for _, jobs in ipairs(plan.jobs) do
+      local traits, due = jobs.traits, due_from(jobs.traits)
+      store_records(jobs, due)
+      make_due(traits.queue, jobs.ids, traits.priority or 0, due)
+    end
+  end
+  return marks[2] and EMPTY_MAP or pack({ unattended = true })
+end)
