@@ -17,6 +17,8 @@ LAZY_COMMANDS = {
     "Run": {
         "demo": ("demo.command:demo", "Hash a directory's files as jobs, on a scratch store."),
         "worker": ("worker:worker", "Run jobs."),
+        "serve": ("serve:serve", "Serve the HTTP API and the dashboard."),
+        "dev": ("serve:dev", "Run a worker and the server, reloading when code changes."),
         "enqueue": ("enqueue:enqueue", "Add a job."),
     },
     "Look": {
