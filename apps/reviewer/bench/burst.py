@@ -9,6 +9,7 @@ before it has answered. GitHub and the model are loopback stand-ins.
 
 import asyncio
 import os
+import secrets
 import socket
 import statistics
 import subprocess
@@ -26,8 +27,11 @@ from oxcart import App
 from oxcart_reviewer.standins.server import StandIns
 from oxcart_reviewer.standins.webhook import signed_delivery
 
-# GitHub's own pull_request payloads are about 28 KB, nearly all of it addresses.
-FILLER = {f"field_{n}_url": f"https://api.github.example/repos/a/b/{n:025}" for n in range(330)}
+# GitHub's own pull_request payloads are about 28 KB, and compress to about a seventh.
+FILLER = {
+    f"field_{n}_url": f"https://api.github.example/repos/example/shop/pulls/{secrets.token_hex(5)}"
+    for n in range(330)
+}
 
 
 class Service:

@@ -4,6 +4,7 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from msgspec.json import encode
 
 from oxcart import Fail, Stop
 from oxcart_reviewer.github import events
@@ -23,14 +24,14 @@ def test_the_signature_matches_githubs_test_vector():
 
 
 def test_a_form_holds_the_same_payload_as_json():
-    payload = '{"title": "a+b = 100% & más"}'
+    payload = '{"title": "a+b = 100% & más"}'.encode()
     assert events.payload_of(urlencode({"payload": payload}).encode(), form=True) == payload
-    assert events.payload_of(payload.encode(), form=False) == payload
+    assert events.payload_of(payload, form=False) == payload
 
 
 @pytest.mark.parametrize("action", ["opened", "synchronize", "reopened", "ready_for_review"])
 def test_a_new_head_is_reviewed(pull, target, action):
-    assert events.pull_request_to_review("pull_request", json.dumps(pull.event(action))) == target
+    assert events.pull_request_to_review("pull_request", encode(pull.event(action))) == target
 
 
 @pytest.mark.parametrize(
@@ -47,14 +48,14 @@ def test_other_deliveries_stop_with_a_reason(pull, event, action, changes, reaso
     payload = pull.event(action)
     payload["pull_request"] |= changes
     with pytest.raises(Stop, match=reason):
-        events.pull_request_to_review(event, json.dumps(payload))
+        events.pull_request_to_review(event, encode(payload))
 
 
 @pytest.mark.parametrize("name", ["a/..", "../b", "a/b/../c", "a/b?x=", "a/b\n", "//host/a", "a"])
 def test_a_repository_name_cannot_lead_to_another_path(pull, name):
     payload = pull.event() | {"repository": {"full_name": name}}
     with pytest.raises(Fail, match="full_name"):
-        events.pull_request_to_review("pull_request", json.dumps(payload))
+        events.pull_request_to_review("pull_request", encode(payload))
 
 
 @pytest.mark.skipif(not EXAMPLES.is_dir(), reason="GITHUB_PAYLOADS names no folder")

@@ -12,6 +12,10 @@ POST_REVIEW = "POST .*/reviews"
 STEPS = ["sanitize", "extract", "review", "notify"]
 CREDENTIALS = ["GITHUB_TOKEN", "MODEL_KEY", "WEBHOOK_SECRET", "SLACK_URL", "TEAMS_URL"]
 
+# For the tests that sit out real delays.
+on_sqlite = pytest.mark.parametrize("store_url", ["sqlite"], indirect=True)
+on_redis = pytest.mark.parametrize("store_url", ["redis"], indirect=True)
+
 
 @pytest.fixture
 async def service(service_on, store_url):
@@ -64,6 +68,7 @@ async def test_a_newer_push_supersedes_a_review_under_way(stand_ins, service, pu
     assert [review["commit_id"] for review in pull.reviews] == [pull.head]
 
 
+@on_sqlite
 async def test_a_post_whose_answer_was_lost_is_not_repeated(stand_ins, service, pull):
     stand_ins.fail(POST_REVIEW, refusal(502, "Bad Gateway"), applied=True)
     state, _ = await service.ended(await service.deliver(signed_delivery(pull.event())))
@@ -71,6 +76,7 @@ async def test_a_post_whose_answer_was_lost_is_not_repeated(stand_ins, service, 
     assert len(pull.reviews) == len(stand_ins.model.answered) == len(stand_ins.chats["slack"]) == 1
 
 
+@on_sqlite
 async def test_a_post_that_github_is_still_working_on_is_waited_for(stand_ins, service, pull):
     stand_ins.fail(POST_REVIEW, refusal(504, "Gateway Timeout"))
     await service.deliver(signed_delivery(pull.event()))
@@ -83,6 +89,7 @@ async def test_a_post_that_github_is_still_working_on_is_waited_for(stand_ins, s
     assert len(stand_ins.seen(POST_REVIEW)) == 1
 
 
+@on_redis
 async def test_a_redrive_resumes_without_paying_again(stand_ins, service, pull):
     thinking = stand_ins.fail("model", None)
     flow = await service.deliver(signed_delivery(pull.event()))
@@ -106,6 +113,7 @@ async def test_a_redelivery_runs_if_the_first_died(stand_ins, service, pull):
     assert len(pull.reviews) == 1
 
 
+@on_redis
 async def test_a_rate_limit_spends_no_attempt(stand_ins, service, pull):
     stand_ins.fail("/files", JSONResponse({}, 429, {"Retry-After": "1"}))
     flow = await service.deliver(signed_delivery(pull.event()))
@@ -114,6 +122,7 @@ async def test_a_rate_limit_spends_no_attempt(stand_ins, service, pull):
     assert not any(step.failures for step in flow.info().trail)
 
 
+@on_sqlite
 async def test_each_chat_is_retried_by_itself(stand_ins, service, pull):
     stand_ins.fail("slack", PlainTextResponse("rollup_error", 500))
     await service.ended(await service.deliver(signed_delivery(pull.event())))

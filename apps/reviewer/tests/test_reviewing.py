@@ -92,6 +92,12 @@ async def test_no_credential_reaches_the_model_or_leaves_it(stand_ins, pull, rev
     assert TOKEN not in f"{result} {stand_ins.model.answered}"
 
 
+async def test_a_rate_limit_while_reading_a_file_reaches_the_queue(stand_ins, review):
+    stand_ins.fail("/contents/", JSONResponse({}, 429, {"Retry-After": "9"}))
+    with pytest.raises(Snooze, match="9"):
+        await review()
+
+
 async def test_an_answer_of_the_wrong_shape_is_not_a_review(stand_ins, review):
     stand_ins.model.fixed_answer = {"verdict": "APPROVE"}
     with pytest.raises(Fail, match="cannot be used"):

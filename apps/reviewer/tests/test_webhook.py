@@ -54,7 +54,8 @@ async def test_a_delivery_that_cannot_be_stored_is_not_acknowledged(service_on, 
         unused.bind(("127.0.0.1", 0))
         service = service_on(f"redis://127.0.0.1:{unused.getsockname()[1]}")
         response = await service.http.post("/webhook", **signed_delivery(pull.event()))
-    assert response.status_code == 503
+        health = await service.http.get("/health")
+    assert response.status_code == health.status_code == 503
 
 
 async def test_the_dashboard_is_absent_without_a_token(service):

@@ -3,7 +3,7 @@
 from dataclasses import dataclass, replace
 from fnmatch import fnmatchcase
 
-from pydantic_ai import Agent, NativeOutput, PromptedOutput, RunContext, Tool, ToolOutput
+from pydantic_ai import Agent, NativeOutput, PromptedOutput, RunContext, ToolOutput
 from pydantic_ai.models import Model
 from pydantic_ai.tools import ToolDefinition
 from pydantic_ai.usage import RunUsage, UsageLimits
@@ -91,7 +91,6 @@ class ReviewAgent:
             instructions=INSTRUCTIONS,
             deps_type=Reading,
             output_type=outputs[settings.model_output],
-            tools=[Tool(read_file, prepare=while_affordable, sequential=True)],
             retries=2,
             model_settings={
                 "max_tokens": settings.answer_tokens,
@@ -99,6 +98,7 @@ class ReviewAgent:
                 "max_retries": 0,  # The queue retries, where it can be seen and counted.
             },
         )
+        self._agent.tool(prepare=while_affordable, sequential=True)(read_file)
 
     async def ask(self, prompt: str, source: Source, tokens: int, usage: RunUsage) -> Answer:
         """Review one part within `tokens`. `usage` counts what was spent, also after an error."""

@@ -3,6 +3,7 @@
 Commands import what they need when they run, since the model's libraries take a second to load.
 """
 
+import gc
 import logging
 import sys
 from pathlib import Path
@@ -14,7 +15,7 @@ from cyclopts import Parameter
 from cyclopts.validators import Number
 from rich.console import Console
 
-from oxcart import OxcartError
+from oxcart import JobFailed, OxcartError
 from oxcart_reviewer import history, report
 from oxcart_reviewer.git import GitError, resolve_range
 from oxcart_reviewer.settings import ConfigError, load_settings
@@ -53,8 +54,15 @@ def serve(
     level = logging.WARNING if quiet else logging.INFO
     logging.basicConfig(level=level, format="%(asctime)s %(levelname)s %(message)s")
     settings = load_settings()
-    web = create_web_app(Steps(settings), settings, workers=workers)
-    uvicorn.run(web, host=host, port=port, log_config=None, timeout_graceful_shutdown=5)
+    steps = Steps(settings)
+    web = create_web_app(steps, settings, workers=workers)
+    steps.app.admin.now()  # An unreachable store is an error now, not at the first delivery.
+    # Otherwise full collections walk all the model libraries' objects in the middle of a burst.
+    gc.freeze()
+    # uvloop accepts one connection for each turn of the loop, and running reviews make turns long.
+    uvicorn.run(
+        web, host=host, port=port, loop="asyncio", log_config=None, timeout_graceful_shutdown=5
+    )
 
 
 @program.command
@@ -78,10 +86,16 @@ async def review(*, git: str, directory: Path = Path(), json: Flag = False) -> N
     commits = await resolve_range(directory, git)
     # Its own store, so that it never runs or adds to a service's jobs.
     steps = Steps(settings, "memory://")
+    # The last error is printed below, without the worker's tracebacks.
+    logging.getLogger("oxcart").setLevel(logging.CRITICAL)
     with Console(stderr=True).status("Reviewing"):
         async with steps.app.worker(grace=0):
             flow = await steps.for_commits(commits).aenqueue()
-            outcome = await flow.aresult()
+            try:
+                outcome = await flow.aresult()
+            except JobFailed:
+                [dead] = steps.app.admin.jobs(state="dead")
+                raise JobFailed(f"There is no review. {dead.errors[-1].message}") from None
     if json:
         print(msgspec.json.encode(outcome.review).decode())
     else:
@@ -107,14 +121,16 @@ def log(
     json
         Print one JSON object for each delivery.
     """
-    deliveries = history.deliveries(history.open_store(), about, limit)
+    app = history.open_store()
+    deliveries = history.deliveries(app, about, limit)
     for delivery in deliveries:
         if json:
             print(msgspec.json.encode(delivery).decode())
         else:
             report.print_delivery(Console(), delivery)
     if not deliveries:
-        print(f"No deliveries{f' match {about!r}' if about else ''}.", file=sys.stderr)
+        matching = f" about {about!r}" if about else ""
+        print(f"No deliveries{matching} in {app.admin.location}", file=sys.stderr)
 
 
 @program.command
@@ -125,8 +141,8 @@ def demo() -> None:
     run_demo(Console())
 
 
-def main() -> None:
+def main(arguments: list[str] | None = None) -> None:
     try:
-        program()
+        program(arguments)
     except (ConfigError, GitError, OxcartError) as error:
         sys.exit(f"oxcart-reviewer: {printable(str(error))}")

@@ -1,5 +1,7 @@
 """Opens the configured model, and decides what its failures mean for a job."""
 
+import logging
+
 import pydantic_ai
 from pydantic_ai import exceptions
 from pydantic_ai.models import Model, infer_model
@@ -10,6 +12,8 @@ from oxcart import Fail, Retry, Snooze
 from oxcart_reviewer.redact import Redactor
 from oxcart_reviewer.settings import ConfigError, Settings
 from oxcart_reviewer.text import shorten
+
+logger = logging.getLogger(__name__)
 
 # The banner also starts a version check against a host that nobody configured.
 pydantic_ai.BANNER_ENABLED = False
@@ -45,6 +49,7 @@ def reaction_to(error: exceptions.AgentRunError, redact: Redactor) -> BaseExcept
         case exceptions.ModelQuotaExceededError() | exceptions.ModelRequestRejectedError():
             return Fail(f"The model's provider refused the request: {message}")
         case exceptions.ModelRateLimitError(retry_after=float(seconds)):
+            logger.warning("The model's rate limit is reached; waiting %.0f s", seconds)
             return Snooze(max(seconds, 1), queue=True)
         case exceptions.ModelAPIError():
             return Retry(f"The model did not answer: {message}", after=error.retry_after)

@@ -80,17 +80,17 @@ class Settings(BaseSettings):
     model_key: Token | None = None
     model_output: Literal["tool", "native", "prompted"] = "tool"
     model_timeout: PositiveFloat = 300
-    token_budget: int = Field(300_000, ge=1_000)
-    part_tokens: int = Field(20_000, ge=200)
-    answer_tokens: int = Field(8_000, ge=100)
+    token_budget: int = Field(default=300_000, ge=1_000)
+    part_tokens: int = Field(default=20_000, ge=200)
+    answer_tokens: int = Field(default=8_000, ge=100)
     exclude: Annotated[tuple[str, ...], NoDecode] = GENERATED_FILES
 
     slack_url: CredentialUrl | None = None
     teams_url: CredentialUrl | None = None
 
     # For the workers inside the web process. `oxcart worker` has flags of the same names.
-    concurrency: int = Field(20, ge=1)
-    lease: float = Field(30, ge=1)
+    concurrency: int = Field(default=20, ge=1)
+    lease: float = Field(default=30, ge=1)
 
     @field_validator("exclude", mode="before")
     @classmethod

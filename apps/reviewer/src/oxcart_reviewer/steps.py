@@ -1,5 +1,6 @@
 """The pipeline: sanitize, extract, review, notify."""
 
+import zlib
 from collections.abc import AsyncIterator
 from contextlib import aclosing
 from datetime import timedelta
@@ -32,8 +33,8 @@ from oxcart_reviewer.settings import Settings
 
 # GitHub redelivers for three days, and Enterprise Server for seven.
 REDELIVERY_WINDOW = timedelta(days=7)
-# A payload is stored as a JSON string, which at worst doubles it.
-MAX_BYTES = 2 * events.MAX_DELIVERY_BYTES + 1_024
+# Bytes are stored in base64, which adds a third.
+MAX_BYTES = events.MAX_DELIVERY_BYTES * 3 // 2
 
 
 class Steps:
@@ -66,8 +67,8 @@ class Steps:
                 yield http
 
         @step("sanitize")
-        async def sanitize(event: str, payload: Annotated[str, Secret]) -> Target:
-            return events.pull_request_to_review(event, payload)
+        async def sanitize(event: str, payload: Annotated[bytes, Secret]) -> Target:
+            return events.pull_request_to_review(event, zlib.decompress(payload))
 
         @step("extract")
         async def extract(target: Target, github: GitHub = Resource(open_github)) -> Change:
@@ -104,9 +105,10 @@ class Steps:
         )
 
     def for_delivery(
-        self, delivery: str, event: str, payload: str, subject: str | None
+        self, delivery: str, event: str, payload: bytes, subject: str | None
     ) -> Pipeline[None]:
-        first = self._sanitize.call(event, payload)
+        # Payloads shrink to about a seventh, so a burst takes far fewer writes to store.
+        first = self._sanitize.call(event, zlib.compress(payload, level=1))
         return Pipeline(first, self._extract, self._review, self._notify).using(
             key=flow_key(delivery, subject),
             dedupe=Unique(REDELIVERY_WINDOW),

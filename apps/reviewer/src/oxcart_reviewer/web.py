@@ -6,14 +6,16 @@ import os
 import re
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, nullcontext
+from functools import partial
 
 from starlette.applications import Starlette
+from starlette.datastructures import Headers
 from starlette.exceptions import HTTPException
 from starlette.requests import ClientDisconnect, Request
 from starlette.responses import JSONResponse, Response
 from starlette.routing import Route
 
-from oxcart import StoreError
+from oxcart import Pipeline, StoreError
 from oxcart_reviewer.github import events
 from oxcart_reviewer.model import open_model
 from oxcart_reviewer.settings import NO_GITHUB_ACCESS, ConfigError, Settings
@@ -21,8 +23,9 @@ from oxcart_reviewer.steps import Steps
 
 logger = logging.getLogger(__name__)
 
+SIGNATURE = "X-Hub-Signature-256"
 # Larger bodies are checked in a thread, so that they do not hold up other deliveries.
-LARGE_BODY = 256 * 1024
+LARGE_BODY = 128 * 1024
 
 
 def create_web_app(steps: Steps, settings: Settings, *, workers: bool = True) -> Starlette:
@@ -38,32 +41,37 @@ def create_web_app(steps: Steps, settings: Settings, *, workers: bool = True) ->
             raise ConfigError(NO_GITHUB_ACCESS)
         open_model(settings)
 
+    def pipeline_for(headers: Headers, body: bytes) -> Pipeline[None]:
+        if not events.is_signed(secret, body, headers[SIGNATURE]):
+            raise HTTPException(401, "The signature does not match REVIEWER_WEBHOOK_SECRET.")
+        delivery, event = _name(headers, "X-GitHub-Delivery"), _name(headers, "X-GitHub-Event")
+        form = "x-www-form-urlencoded" in headers.get("Content-Type", "").lower()
+        try:
+            payload = events.payload_of(body, form=form)
+            subject = events.subject_of(payload)
+        except ValueError as error:
+            raise HTTPException(400, f"The body is not a GitHub payload: {error}") from None
+        return steps.for_delivery(delivery, event, payload, subject)
+
     async def webhook(request: Request) -> Response:
-        signature = request.headers.get("x-hub-signature-256")
-        if not signature:
+        if not request.headers.get(SIGNATURE):
             raise HTTPException(401, "The delivery is not signed. Give the webhook its secret.")
         body = await _read_body(request)
-        form = "x-www-form-urlencoded" in request.headers.get("content-type", "").lower()
-
-        def unpack() -> tuple[str, str | None]:
-            if not events.is_signed(secret, body, signature):
-                raise HTTPException(401, "The signature does not match REVIEWER_WEBHOOK_SECRET.")
-            try:
-                payload = events.payload_of(body, form=form)
-                return payload, events.subject_of(payload)
-            except ValueError as error:
-                raise HTTPException(400, f"The body is not a GitHub payload: {error}") from None
-
-        payload, subject = await asyncio.to_thread(unpack) if len(body) > LARGE_BODY else unpack()
-        delivery, event = _name(request, "X-GitHub-Delivery"), _name(request, "X-GitHub-Event")
+        check = partial(pipeline_for, request.headers, body)
+        pipeline = await asyncio.to_thread(check) if len(body) > LARGE_BODY else check()
         try:
-            flow = await steps.for_delivery(delivery, event, payload, subject).aenqueue()
+            flow = await pipeline.aenqueue()
         except StoreError as error:
+            delivery = request.headers["X-GitHub-Delivery"]
             logger.error("Delivery %s was not accepted; redeliver it. %s", delivery, error)
             raise HTTPException(503, "The delivery could not be stored. Redeliver it.") from None
         return JSONResponse({"flow": flow.id, "repeat": not flow.created}, 202)
 
     async def health(request: Request) -> Response:
+        try:
+            await asyncio.to_thread(steps.app.admin.now)
+        except StoreError:
+            raise HTTPException(503, "The store does not answer.") from None
         return JSONResponse({"status": "ok"})
 
     @asynccontextmanager
@@ -96,8 +104,8 @@ async def _read_body(request: Request) -> bytes:
     return bytes(body)
 
 
-def _name(request: Request, header: str) -> str:
-    value = request.headers.get(header, "")
+def _name(headers: Headers, header: str) -> str:
+    value = headers.get(header, "")
     if not re.fullmatch(r"[\w-]{1,100}", value, re.ASCII):
         raise HTTPException(400, f"The header {header} must be 1 to 100 letters, digits, - or _.")
     return value

@@ -1,5 +1,6 @@
 """Requests to GitHub's REST API, and what its failures mean for a job."""
 
+import logging
 import time
 from collections.abc import Collection
 from typing import Any
@@ -10,6 +11,8 @@ from oxcart import Fail, Retry, Snooze
 from oxcart_reviewer.redact import Redactor
 from oxcart_reviewer.settings import Settings
 from oxcart_reviewer.text import shorten
+
+logger = logging.getLogger(__name__)
 
 HEADERS = {
     "Accept": "application/vnd.github+json",
@@ -51,7 +54,10 @@ class Api:
         except httpx2.RequestError as error:
             raise Retry(f"GitHub did not answer {method} {path}: {type(error).__name__}") from None
         if (wait := rate_limit_wait(response)) is not None:
+            logger.warning("GitHub's rate limit is reached; waiting %.0f s", wait)
             raise Snooze(min(max(wait, 1), LONGEST_WAIT), queue=self._limit_is_shared)
+        if response.is_success and "html" in response.headers.get("content-type", ""):
+            raise Fail("REVIEWER_GITHUB_URL leads to a web page. Give the API's, as in .../api/v3.")
         if response.is_success or response.status_code in allow:
             return response
         detail = shorten(self.redact(response.text.replace(token, "[redacted]")), 500)

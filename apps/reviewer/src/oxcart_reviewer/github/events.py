@@ -1,5 +1,6 @@
 """Webhook deliveries: their signature, their two encodings, and the few fields that matter."""
 
+import codecs
 import hmac
 from datetime import datetime
 from typing import Annotated
@@ -18,6 +19,7 @@ REVIEWED_ACTIONS = ("opened", "synchronize", "reopened", "ready_for_review")
 RepositoryName = Annotated[
     str, Meta(pattern=r"\A[\w-][\w.-]*/(?!\.\.?\Z)[\w.-]+\Z", max_length=200)
 ]
+PullNumber = Annotated[int, Meta(gt=0, lt=2**31)]
 CommitId = Annotated[str, Meta(pattern=r"\A[0-9a-f]{40}([0-9a-f]{24})?\Z")]
 
 
@@ -32,7 +34,7 @@ class Head(Struct):
 class Pull(Struct):
     """A pull request, as both webhooks and the API describe it."""
 
-    number: Annotated[int, Meta(gt=0)]
+    number: PullNumber
     state: str
     head: Head
     updated_at: Annotated[datetime, Meta(tz=True)]
@@ -50,7 +52,7 @@ class PullRequestEvent(Struct):
 
 class Envelope(Struct):
     repository: Repository | None = None
-    number: int | None = None
+    number: PullNumber | None = None
 
 
 def sign(secret: str, body: bytes) -> str:
@@ -61,17 +63,17 @@ def is_signed(secret: str, body: bytes, signature: str) -> bool:
     return hmac.compare_digest(sign(secret, body).encode(), signature.encode())
 
 
-def payload_of(body: bytes, *, form: bool) -> str:
-    """The JSON text in a request's body. Raises ValueError if there is none."""
+def payload_of(body: bytes, *, form: bool) -> bytes:
+    """The JSON in a request's body. Raises ValueError if there is none."""
     if not form:
-        return body.decode("utf-8-sig")
+        return body.removeprefix(codecs.BOM_UTF8)
     fields = parse_qs(body.decode(), max_num_fields=10, errors="strict")
     if "payload" not in fields:
         raise ValueError("the form has no field named payload")
-    return fields["payload"][0]
+    return fields["payload"][0].encode()
 
 
-def subject_of(payload: str) -> str | None:
+def subject_of(payload: bytes) -> str | None:
     """`owner/name#number` if the payload is about a pull request. Raises ValueError on bad JSON."""
     try:
         envelope = msgspec.json.decode(payload, type=Envelope)
@@ -82,7 +84,7 @@ def subject_of(payload: str) -> str | None:
     return None
 
 
-def pull_request_to_review(event: str, payload: str) -> PullRequest:
+def pull_request_to_review(event: str, payload: bytes) -> PullRequest:
     """Raises Stop for a delivery that needs no review."""
     if event != "pull_request":
         raise Stop(f"a {event} event needs no review")

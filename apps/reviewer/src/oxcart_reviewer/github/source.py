@@ -90,7 +90,7 @@ class PullRequestSource:
         )
         entry = response.json() if response.is_success else {}
         # Directories and submodules have no content, and files above 1 MB have an empty one.
-        if entry.get("encoding") != "base64":
+        if not isinstance(entry, dict) or entry.get("encoding") != "base64":
             return None
         return self._github.redact(base64.b64decode(entry["content"]).decode(errors="replace"))
 
