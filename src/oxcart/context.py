@@ -5,7 +5,8 @@ from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, TypeVar, overload
 
-from oxcart.errors import OxcartError
+from oxcart.codec import CODING_ERRORS, codec_for, describe, within_limit
+from oxcart.errors import InvalidValue, OxcartError
 from oxcart.info import FlowInfo, ParentInfo
 from oxcart.task import Enqueueable
 
@@ -116,3 +117,17 @@ def current_job() -> CurrentJob:
             "current_job() was called outside a job; enqueue the task, "
             "or in a test call it inside `with box.job():`"
         ) from None
+
+
+def encode_checkpoint(value: object) -> str:
+    kind: Any = type(value)
+    data = codec_for(kind, "a checkpoint").encode(value)
+    return within_limit(data, MAX_CHECKPOINT_BYTES, "the checkpoint")
+
+
+def decode_checkpoint(text: str, type: Any, default: Any) -> Any:
+    codec = codec_for(type, "a checkpoint")
+    try:
+        return codec.decode(text) if text else default
+    except CODING_ERRORS as error:
+        raise InvalidValue(f"the checkpoint is no {type!r}: {describe(error)}") from None

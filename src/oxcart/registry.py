@@ -3,15 +3,15 @@
 import importlib
 import inspect
 from collections.abc import Callable, Iterable
-from contextlib import AbstractContextManager
+from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property
 from typing import Any, NamedTuple
 
 import msgspec
 
 from oxcart.errors import ConfigError, NotFound, nearest
-from oxcart.record import Limits, Traits
-from oxcart.rules import RULE_NAMES, Rules, to_json, with_options
+from oxcart.record import Limits, Record, Traits
+from oxcart.rules import RULE_NAMES, Rules, read_options, to_json, with_options
 from oxcart.signature import Signature
 
 Middleware = Callable[[Any], AbstractContextManager[object]]
@@ -72,6 +72,10 @@ class Registry:
         self.schedules: dict[str, str] = {}
         """Each schedule's definition, as JSON."""
         self.middleware: list[Middleware] = []
+        self.async_scopes: list[Callable[[], AbstractAsyncContextManager[object]]] = []
+        """Entered around the middleware of an async handler, so only if there is some."""
+        self.finder: Callable[[Record], None] | None = None
+        """Given a job whose task is unknown, it may define the task."""
         self.chores: list[Chore] = []
         self.dead_handlers: list[Definition] = []
         self.header_sources: list[Callable[[], dict[str, str]]] = []
@@ -110,6 +114,19 @@ class Registry:
         if name in self.tasks or len(matches) == 1:
             return self.tasks.get(name) or matches[0]
         raise NotFound(f"there is no task {name!r:.80}; {nearest(name, self.tasks)}")
+
+    def look_for(self, record: Record) -> Definition | None:
+        if self.finder:
+            self.finder(record)
+        return self.tasks.get(record.task)
+
+    def external_rules(self, task: str, limits: Limits) -> Rules:
+        """An external queue's rules, but for those that the task was given."""
+        rules = read_options(limits.options).over(Rules())
+        options = self.tasks[task].options if task in self.tasks else {}
+        return msgspec.structs.replace(
+            rules, **{n: options[n] for n in RULE_NAMES & options.keys()}
+        )
 
     def headers(self) -> dict[str, str]:
         return {name: text for source in self.header_sources for name, text in source().items()}

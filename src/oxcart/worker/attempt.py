@@ -2,16 +2,14 @@
 
 import time
 from collections import deque
-from collections.abc import Callable
 from datetime import datetime
 from functools import cached_property
 from typing import Any, Literal
 
 from oxcart.bulk import checked_item
 from oxcart.client import Operation
-from oxcart.codec import CODING_ERRORS, codec_for, describe, within_limit
-from oxcart.context import MAX_CHECKPOINT_BYTES, CurrentJob
-from oxcart.errors import ClaimLost, InvalidValue, OxcartError
+from oxcart.context import CurrentJob, decode_checkpoint, encode_checkpoint
+from oxcart.errors import ClaimLost, OxcartError
 from oxcart.handle import Home
 from oxcart.info import FlowInfo, ParentInfo, users_key
 from oxcart.record import LogLine
@@ -152,9 +150,7 @@ class Attempt(CurrentJob):
             self.handoff.add(checked_item(call, self._shift.home))
 
     def _save(self, value: object) -> Operation[None]:
-        kind: Any = type(value)
-        data = codec_for(kind, "a checkpoint").encode(value)
-        saved = within_limit(data, MAX_CHECKPOINT_BYTES, "the checkpoint")
+        saved = encode_checkpoint(value)
         reply = yield Exchange(self._shift.holder, [Note(self.id, self.claim.number, saved=saved)])
         if reply.refused:
             raise ClaimLost(
@@ -163,12 +159,7 @@ class Attempt(CurrentJob):
         self._checkpoint = saved
 
     def _saved(self, type: Any, default: Any) -> Any:
-        text = self._checkpoint or self.claim.extras.saved
-        decode: Callable[[str], Any] = codec_for(type, "a checkpoint").decode
-        try:
-            return decode(text) if text else default
-        except CODING_ERRORS as error:
-            raise InvalidValue(f"the checkpoint is no {type!r}: {describe(error)}") from None
+        return decode_checkpoint(self._checkpoint or self.claim.extras.saved, type, default)
 
 
 def _number(value: float) -> float:

@@ -5,14 +5,16 @@ import inspect
 from concurrent.futures import Future
 
 from oxcart.registry import Chore
-from oxcart.worker.threads import Threads
+from oxcart.worker.host import Host
+from oxcart.worker.outages import Outage
 
 
 class Chores:
-    """A step that blocks runs on a daemon thread, so one that hangs cannot hold up a stop."""
+    """A step that blocks runs as a plain handler does, so one that hangs cannot hold up a stop."""
 
-    def __init__(self) -> None:
-        self._threads: Threads[tuple[Chore, Future[float]]] = Threads(_run)
+    def __init__(self, chores: list[Chore], host: Host) -> None:
+        self._outages = {chore: Outage(chore.activity) for chore in chores}
+        self._threads = host.threads(_run)
 
     async def step(self, chore: Chore) -> float:
         if inspect.iscoroutinefunction(chore.step):
@@ -21,6 +23,15 @@ class Chores:
         future: Future[float] = Future()
         self._threads.submit((chore, future))
         return await asyncio.wrap_future(future)
+
+    async def catch_up(self) -> None:
+        """Repeat each until it has no work left, or fails."""
+        for chore, outage in self._outages.items():
+            try:
+                while not await self.step(chore):
+                    pass
+            except Exception as error:
+                outage.failed(error)
 
     def close(self) -> None:
         self._threads.close()

@@ -7,7 +7,7 @@ import math
 import threading
 from collections import deque
 from collections.abc import Callable
-from contextlib import ExitStack, suppress
+from contextlib import AsyncExitStack, ExitStack, suppress
 from contextvars import copy_context
 from time import monotonic
 from typing import Any
@@ -28,7 +28,7 @@ from oxcart.worker.outages import until_answered
 from oxcart.worker.outcomes import NO_EXTRAS, Claim
 from oxcart.worker.recorder import Recorder
 from oxcart.worker.settings import STOP_PATIENCE
-from oxcart.worker.threads import Interrupted, Threads, raise_in_thread
+from oxcart.worker.threads import Interrupted, raise_in_thread
 
 log = logging.getLogger("oxcart.worker")
 
@@ -56,7 +56,7 @@ class Executor:
         self._loop = asyncio.get_running_loop()
         # Each job gets a copy, so that what one sets never reaches another.
         self._context = copy_context()
-        self._threads = Threads(self._run_in_thread)
+        self._threads = host.threads(self._run_in_thread)
         self._thread_lock = threading.Lock()
         self._thread_ends: deque[tuple[Attempt, object, BaseException | None, float]] = deque()
         self._collecting = False
@@ -66,7 +66,7 @@ class Executor:
         tasks, shortest = self._home.registry.tasks, math.inf
         for claim in claims:
             record = claim.record
-            definition = tasks.get(record.task)
+            definition = tasks.get(record.task) or self._home.registry.look_for(record)
             rules = definition.rules if definition else Rules()
             if record.options:
                 rules = rules_with(record.options, rules)
@@ -173,7 +173,9 @@ class Executor:
         value = None
         try:
             if self._middleware:
-                with ExitStack() as stack:
+                async with AsyncExitStack() as stack:
+                    for scope in self._home.registry.async_scopes:
+                        await stack.enter_async_context(scope())
                     self._enter_middleware(stack, attempt)
                     value = await attempt.definition.function(*arguments[0], **arguments[1])
             else:
@@ -224,7 +226,7 @@ class Executor:
             raise Fail("a plain function returned a coroutine; make it, and its decorators, async")
         return value
 
-    def _enter_middleware(self, stack: ExitStack, attempt: Attempt) -> None:
+    def _enter_middleware(self, stack: ExitStack | AsyncExitStack, attempt: Attempt) -> None:
         for middleware in self._middleware:
             stack.enter_context(middleware(attempt))
 

@@ -34,12 +34,17 @@ def describe_failure(error: BaseException, secrets: Iterable[str] = ()) -> tuple
         text = "".join(traceback.format_exception(type(error), error, trace))
     else:
         notes = "".join(f"\n{note}" for note in getattr(error, "__notes__", ()))
-        text = (
-            f"Traceback (most recent call last):\n{stack}{type(error).__name__}: {message}{notes}"
-        )
-    name = clean(type(error).__name__, 200).replace("|", "/")
-    message, text = clean(message, MAX_MESSAGE, secrets), clean(text, MAX_TRACEBACK, secrets)
-    return Failure(name, message, text.rstrip()), place
+        kind = f"{type(error).__module__}.{type(error).__qualname__}".removeprefix("builtins.")
+        text = f"Traceback (most recent call last):\n{stack}{kind}: {message}{notes}"
+    return reported_failure(type(error).__name__, message, text, secrets), place
+
+
+def reported_failure(kind: str, message: str, trace: str, secrets: Iterable[str]) -> Failure:
+    return Failure(
+        clean(kind, 200).replace("|", "/"),
+        clean(message, MAX_MESSAGE, secrets),
+        clean(trace, MAX_TRACEBACK, secrets).rstrip(),
+    )
 
 
 def clean(text: str, limit: int, secrets: Iterable[str] = ()) -> str:

@@ -4,6 +4,7 @@ import logging
 from collections.abc import Awaitable, Callable
 
 from oxcart.worker.attempt import Attempt
+from oxcart.worker.threads import Threads, Work
 
 log = logging.getLogger("oxcart.worker")
 
@@ -13,6 +14,10 @@ class Host:
 
     isolate: Callable[[Attempt], Awaitable[str | None]] | None = None
     """Runs the attempt in a process of its own, and says how that died if it did."""
+
+    def threads(self, run: Callable[[Work], None]) -> Threads[Work]:
+        """Where code that blocks is run."""
+        return Threads(run)
 
     def next_look(self, moment: float) -> None:
         """The event loop is due to check deadlines then, on the monotonic clock."""

@@ -29,11 +29,12 @@ class InProcessWorker:
         self._worker: Worker | None = None
         self._serving: asyncio.Task[None] | None = None
         self._leaving = False
+        self._is_idle = False
 
     @property
     def is_ready(self) -> bool:
         """Whether it is fetching jobs, for a readiness probe."""
-        return self._worker is not None and self._worker.is_fetching
+        return self._is_idle or (self._worker is not None and self._worker.is_fetching)
 
     async def __aenter__(self) -> Self:
         if self._serving:
@@ -41,7 +42,9 @@ class InProcessWorker:
                 "this worker has been started already; make another with app.worker()"
             )
         self._home.registry.load()
-        self._serving = asyncio.create_task(self._serve(*await self._join()))
+        self._is_idle = self._home.client.is_sandboxed
+        serve = _idle() if self._is_idle else self._serve(*await self._join())
+        self._serving = asyncio.create_task(serve)
         return self
 
     async def __aexit__(
@@ -111,7 +114,13 @@ class InProcessWorker:
                 log.warning("the lease ran out, so the jobs have passed to others; starting afresh")
             while not self._worker:
                 await asyncio.sleep(RETRY_EVERY)
+                if self._home.client.is_sandboxed:
+                    continue
                 try:
                     lease, worker = await self._join()
                 except Exception as error:
                     outage.failed(error)
+
+
+async def _idle() -> None:
+    await asyncio.Event().wait()

@@ -48,7 +48,7 @@ class Worker:
         self._holder = Holder(home, holder)
         self._executor = Executor(home, self._holder, resources, host)
         self._fetcher = Fetcher(home, self._holder, self._executor, settings, on_reply=self._heard)
-        self._chores = Chores()
+        self._chores = Chores(home.registry.chores, host)
         self._backlog = asyncio.Event()
         self._stopping = asyncio.Event()
         self._deadline = math.inf
@@ -165,9 +165,7 @@ class Worker:
             return fetcher.saw_no_work and fetcher.is_quiet and not self._executor.attempts
 
         await self._until(is_idle)
-        for chore in self._home.registry.chores:
-            if not await self._chores.step(chore):
-                return 0
+        await self._chores.catch_up()
         if not await self._home.client.arun(keep_up(self._holder.id)):
             return 0
         wanted = self._settings.queues

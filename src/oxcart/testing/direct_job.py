@@ -1,0 +1,75 @@
+"""What `current_job()` returns in a handler that a test calls directly."""
+
+from dataclasses import dataclass, field
+from datetime import UTC, datetime
+from typing import Any, TypedDict
+
+from oxcart.bulk import checked_item
+from oxcart.context import CurrentJob, decode_checkpoint, encode_checkpoint
+from oxcart.errors import OxcartError
+from oxcart.handle import Home
+from oxcart.info import FlowInfo, ParentInfo, Progress
+from oxcart.task import Enqueueable
+
+
+class JobFields(TypedDict, total=False):
+    id: str
+    task: str
+    queue: str
+    attempt: int
+    max_attempts: int
+    key: str
+    group: str
+    flow: str
+    scheduled_for: datetime
+    headers: dict[str, str]
+    stopping: bool
+    parents: list[ParentInfo]
+    batch_info: FlowInfo
+
+
+@dataclass(slots=True)
+class DirectJob(CurrentJob):
+    _home: Home = field(repr=False)
+    id: str
+    task: str = "direct"
+    queue: str = "default"
+    attempt: int = 1
+    max_attempts: int = 10
+    key: str | None = None
+    group: str | None = None
+    flow: str | None = None
+    scheduled_for: datetime = field(default_factory=lambda: datetime.now(UTC))
+    headers: dict[str, str] = field(default_factory=dict)
+    stopping: bool = False
+    parents: list[ParentInfo] = field(default_factory=list)
+    batch_info: FlowInfo | None = None
+
+    last_progress: Progress | None = None
+    logs: list[str] = field(default_factory=list)
+    handed_on: list[Enqueueable[Any]] = field(default_factory=list)
+    _checkpoint: str = ""
+
+    @property
+    def batch(self) -> FlowInfo:
+        if self.batch_info is None:
+            raise OxcartError("this job has no batch; give box.job() one as batch_info=")
+        return self.batch_info
+
+    def progress(self, done: float, total: float | None = None) -> None:
+        self.last_progress = Progress(done, total)
+
+    def log(self, text: str) -> None:
+        self.logs.append(str(text))
+
+    def checkpoint(self, value: object) -> None:
+        self._checkpoint = encode_checkpoint(value)
+
+    async def acheckpoint(self, value: object) -> None:
+        self.checkpoint(value)
+
+    def then(self, *calls: Enqueueable[Any]) -> None:
+        self.handed_on += [checked_item(call, self._home) for call in calls]
+
+    def _saved(self, type: Any, default: Any) -> Any:
+        return decode_checkpoint(self._checkpoint, type, default)

@@ -1,0 +1,143 @@
+"""A worker's holder and executor, taking one job at a time so that tests are repeatable.
+
+A worker's own loops sleep in real time. This one moves the clock to the next event instead.
+"""
+
+import asyncio
+import math
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager, suppress
+from dataclasses import dataclass
+from datetime import datetime
+
+from oxcart.context import CurrentJob
+from oxcart.errors import OxcartError
+from oxcart.handle import Home
+from oxcart.ids import new_id
+from oxcart.resources import Resources
+from oxcart.store.contract import PAGE, Renew, Sweep
+from oxcart.store.reads import GetJob
+from oxcart.testing.store import SandboxStore
+from oxcart.units import LONGEST_SECONDS, to_datetime
+from oxcart.worker import outcomes
+from oxcart.worker.chores import Chores
+from oxcart.worker.declarations import declare
+from oxcart.worker.executor import Executor
+from oxcart.worker.holder import Holder, recover
+from oxcart.worker.host import Host
+from oxcart.worker.threads import Interrupted
+from oxcart.worker.upkeep import keep_up
+
+MAX_RUNS = 100 * PAGE
+LEASE_MS = LONGEST_SECONDS * 1000
+LOOK_FOR_CANCELS = 0.05
+_FAILURES = (Exception, SystemExit, GeneratorExit, Interrupted, asyncio.CancelledError)
+
+
+@dataclass(frozen=True)
+class Ran:
+    """One run of a handler."""
+
+    id: str
+    task: str
+    attempt: int
+    at: datetime
+    error: BaseException | None
+
+
+class Stepper:
+    def __init__(self, home: Home, store: SandboxStore, resources: Resources, host: Host) -> None:
+        self.ran: list[Ran] = []
+        self._home = home
+        self._store = store
+        self._resources = resources
+        self._holder = Holder(home, new_id())
+        self._chores = Chores(home.registry.chores, host)
+        self._executor = Executor(home, self._holder, resources, host)
+        self._ended = asyncio.Event()
+        self._executor.on_end = self._ended.set
+        self._runs = 0
+
+    @asynccontextmanager
+    async def working(self) -> AsyncIterator[None]:
+        client, middleware = self._home.client, self._home.registry.middleware
+        client.run(declare(self._home, force=True))
+        self._store.send(Renew(self._holder.id, LEASE_MS, join=True))
+        middleware.insert(0, self._noting)
+        try:
+            yield
+        finally:
+            middleware.remove(self._noting)
+            for attempt in list(self._executor.attempts.values()):
+                self._executor.interrupt(attempt, "lost")
+            self._executor.close()
+            self._chores.close()
+            client.run(recover(self._holder.id, outcomes.handed_back))
+            await self._resources.close()
+
+    async def run_until(self, end: int) -> None:
+        """Stop the clock at each time when something is due, and run it."""
+        while (upcoming := await self._run_what_is_due()) <= end:
+            self._store.now = int(upcoming)
+        if self._store.now < end:
+            self._store.now = end
+            await self._run_what_is_due()
+
+    async def run_retries(self) -> None:
+        retries = self._store.retries
+        while retries:
+            id = min(retries, key=retries.__getitem__)
+            due, job = retries.pop(id), self._store.send(GetJob(id))
+            if job and job.state == "delayed" and due > self._store.now:
+                await self.run_until(due)
+
+    async def _run_what_is_due(self) -> float:
+        """Returns when something is next due."""
+        store, holder = self._store, self._holder
+        while True:
+            await self._chores.catch_up()
+            while not self._home.client.run(keep_up()):
+                pass
+            runs = self._runs
+            while True:
+                reply, claims = await holder.exchange(holder.next_report(), holder.take(1, None))
+                if claims:
+                    await self._run(claims[0])
+                elif not (holder.has_news or 0 < reply.next_due <= store.now):
+                    break
+            if runs == self._runs and not reply.backlog:
+                store.debounces = {time for time in store.debounces if time > store.now}
+                times = [reply.next_due, store.send(Sweep()).next_tick, *store.debounces]
+                return min(filter(None, times), default=math.inf)
+
+    async def _run(self, claim: outcomes.Claim) -> None:
+        self._runs += 1
+        if self._runs > MAX_RUNS:
+            raise OxcartError(
+                f"the sandbox has run {MAX_RUNS:,} jobs in one call, the last of "
+                f"{claim.record.task}; look for one that snoozes or hands on to itself for ever"
+            )
+        self._store.retries.pop(claim.id, None)
+        self._executor.start([claim])
+        while attempt := self._executor.attempts.get(claim.id):
+            self._ended.clear()
+            with suppress(TimeoutError):
+                async with asyncio.timeout(LOOK_FOR_CANCELS):
+                    await self._ended.wait()
+                    continue
+            if self._store.send(Renew(self._holder.id, LEASE_MS)).cancelled:
+                self._executor.interrupt(attempt, "cancel")
+        # Such as Ctrl-C or pytest.fail(), which are meant for the test.
+        if (error := self.ran and self.ran[-1].error) and not isinstance(error, _FAILURES):
+            raise error
+
+    @contextmanager
+    def _noting(self, job: CurrentJob) -> Iterator[None]:
+        error, attempt, at = None, job.attempt, to_datetime(self._store.now)
+        try:
+            yield
+        except BaseException as raised:
+            error = raised
+            raise
+        finally:
+            self.ran.append(Ran(job.id, job.task, attempt, at, error))

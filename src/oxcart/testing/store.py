@@ -1,0 +1,46 @@
+"""The store in memory, on a clock that stands still until it is set."""
+
+from oxcart.record import Plan
+from oxcart.store.contract import Add, Exchange, Reply, Request, Stage
+from oxcart.store.urls import open_store
+
+
+class SandboxStore:
+    """It notes the times to stop the clock at that a store does not report."""
+
+    def __init__(self, app: str, now: int) -> None:
+        self.now = now
+        self.retries: dict[str, int] = {}
+        """When each job that has failed is due again."""
+        self.debounces: set[int] = set()
+        """When debounced flows may start."""
+        self._store = open_store("memory://", app, clock=lambda: self.now)
+
+    @property
+    def location(self) -> str:
+        return self._store.location
+
+    def send(self, request: Request[Reply]) -> Reply:
+        reply = self._store.send(request)
+        if isinstance(request, Add | Stage):
+            self._note_debounces(request.plans)
+        elif isinstance(request, Exchange):
+            for plans in request.handoffs.values():
+                self._note_debounces(plans)
+            for outcome in request.outcomes:
+                if outcome.state == "delayed" and outcome.error:
+                    self.retries[outcome.id] = self.now + outcome.delay
+        return reply
+
+    async def asend(self, request: Request[Reply]) -> Reply:
+        waits = isinstance(request, Exchange) and request.take and request.take.wait
+        # Nothing else waits for a disk or a lock, and a thread would cost more than the work.
+        return await self._store.asend(request) if waits else self.send(request)
+
+    def close(self) -> None:
+        self._store.close()
+
+    def _note_debounces(self, plans: list[Plan]) -> None:
+        for plan in plans:
+            if (key := plan.flow and plan.flow.key) and key.mode == "debounce":
+                self.debounces |= {self.now + key.window, self.now + key.max_wait}
