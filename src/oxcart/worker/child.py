@@ -18,6 +18,16 @@ from oxcart.worker.settings import Settings
 ENTRY = "from oxcart.worker.runner import main; main()"
 
 
+def kill_family(pid: int) -> None:
+    """Kill a runner, unless it is this process, and what it started: that is its jobs' code too."""
+    with suppress(psutil.Error):
+        runner = psutil.Process(pid)
+        for member in [runner, *runner.children(recursive=True)]:
+            if member.pid != os.getpid():
+                with suppress(psutil.Error):
+                    member.kill()
+
+
 class Child:
     def __init__(
         self,
@@ -57,14 +67,8 @@ class Child:
                 yield messages.decode(line)
 
     def kill(self) -> None:
-        """With the processes that its jobs started, which are part of their code."""
-        if self._process.returncode is not None:
-            return
-        with suppress(psutil.Error):
-            process = psutil.Process(self.pid)
-            for member in [process, *process.children(recursive=True)]:
-                with suppress(psutil.Error):
-                    member.kill()
+        if self._process.returncode is None:
+            kill_family(self.pid)
 
     async def wait(self) -> str:
         """Returns how it ended, to follow the word "it"."""

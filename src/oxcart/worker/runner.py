@@ -22,6 +22,7 @@ from oxcart.resources import Resources
 from oxcart.store.relay import RelayStore
 from oxcart.worker import messages
 from oxcart.worker.attempt import Attempt
+from oxcart.worker.child import kill_family
 from oxcart.worker.event_loop import run_loop
 from oxcart.worker.host import Host
 from oxcart.worker.isolation import Isolation
@@ -93,6 +94,8 @@ class Runner(Host):
                 await self._resources.close()
         except Exception:
             log.exception("closing the resources failed")
+        if self._worker.unfinished():
+            kill_family(os.getpid())
         self._channel.send(Bye(self._worker.drained))
         _exit(0)
 

@@ -97,7 +97,7 @@ class Worker:
     def evict(self) -> None:
         """The lease has run out, so others may be running these jobs."""
         self.evicted = True
-        for attempt in self._unfinished():
+        for attempt in self.unfinished():
             self._executor.interrupt(attempt, "lost")
         self.stop(0)
 
@@ -181,13 +181,13 @@ class Worker:
             self.stop(self._settings.grace)
         return 0.05
 
-    def _unfinished(self) -> list[Attempt]:
+    def unfinished(self) -> list[Attempt]:
         return list(self._executor.attempts.values())
 
     async def _wind_down(self) -> None:
         attempts, stuck = self._executor.attempts, self._executor.deadlines.stuck
         await self._until(lambda: len(attempts) <= len(stuck) or monotonic() >= self._deadline)
-        for attempt in self._unfinished():
+        for attempt in self.unfinished():
             self._executor.interrupt(attempt, "stop")
         with suppress(TimeoutError):
             async with asyncio.timeout(LAST_WORDS):
