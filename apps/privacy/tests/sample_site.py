@@ -5,6 +5,7 @@ from contextlib import ExitStack
 from datetime import timedelta
 
 import sqlalchemy as sa
+import tomli_w
 
 from oxcart_privacy.database import now, open_engine
 from oxcart_privacy.sample.install import populate, write_config
@@ -47,6 +48,10 @@ class Site(ExitStack):
         home = {"home": self.home}
         return Settings.model_validate(self.config | home, context=home)
 
+    def save_config(self):
+        self.config_file.write_text(tomli_w.dumps(self.config))
+        return self.config_file
+
     def populate(self):
         populate(self.engine, open_storage("files", self.settings.files, self.settings.s3))
 
@@ -57,7 +62,7 @@ class Site(ExitStack):
 
     def use_fcm(self, fcm):
         key_file = fcm.write_key_file(self.home / "fcm.json")
-        self.config["push"] |= {"endpoint": fcm.url, "key_file": key_file}
+        self.config["push"] |= {"endpoint": fcm.url, "key_file": str(key_file)}
 
     def use_resend(self, resend):
         self.config["mail"] |= {"endpoint": resend.url, "api_key": resend.api_key}

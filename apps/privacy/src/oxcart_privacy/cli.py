@@ -9,7 +9,7 @@ from typing import Annotated
 import uvicorn
 from cyclopts import App, Parameter
 
-from oxcart import OxcartError
+from oxcart import OxcartError, StoreUnavailable
 from oxcart_privacy.auth import Authenticator, issue_token
 from oxcart_privacy.database import open_engine
 from oxcart_privacy.errors import ConfigError
@@ -41,14 +41,13 @@ def check(*, config: Config = DEFAULT_CONFIG) -> None:
     """Check the configuration against the database and storage, and show what is due."""
     settings = load_settings(config)
     with open_services(settings, open_engine(settings), create_tables=False) as services:
-        retention = services.retention
-        print(f"The data map covers the schema, with {len(settings.tables) + 1} tables.")
-        print(f"Push: {'FCM' if settings.push.key_file else 'none (no push.key_file)'}")
-        print(f"Email: {'Resend' if settings.mail.api_key else 'none (no mail.api_key)'}")
-        print(
-            f"Uploads due for deletion: {retention.due().count() if retention else 'no [retention]'}"
-        )
-        print(f"Users due for erasure: {services.erasure.due().count()}")
+        uploads = services.retention.due().count() if services.retention else 0
+        users = services.erasure.due().count()
+    print(f"The data map matches the database, with {len(settings.tables) + 1} tables.")
+    print("Push:", "FCM" if settings.push.key_file else "recorded only, without push.key_file")
+    print("Email:", "Resend" if settings.mail.api_key else "none, without mail.api_key")
+    print(f"Uploads due for deletion: {uploads}")
+    print(f"Users due for erasure: {users}")
 
 
 @cli.command
@@ -63,7 +62,10 @@ def api(*, config: Config = DEFAULT_CONFIG, host: str = "127.0.0.1", port: int =
     engine = open_engine(settings)
     with open_services(settings, engine) as services:
         jobs = Jobs(settings, engine)
-        jobs.outbox.create_table()
+        try:
+            jobs.app.admin.counts()  # A wrong REDIS_URL stops the start. An outage need not.
+        except StoreUnavailable as error:
+            logging.warning("Jobs will wait in the outbox: %s", error)
         # An access log would hold the download links' tokens.
         uvicorn.run(
             create_api(Context(services, jobs, auth)), host=host, port=port, access_log=False
@@ -83,9 +85,8 @@ def worker(
     """
     settings = load_settings(config)
     engine = open_engine(settings)
-    with open_services(settings, engine):
-        Jobs(settings, engine).outbox.create_table()
-    engine.dispose()
+    with open_services(settings, engine):  # So that a mistake stops the start, not the first job.
+        engine.dispose()
     command = [sys.executable, "-m", "oxcart", "worker", "oxcart_privacy.worker:app", *options]
     os.execve(sys.executable, command, os.environ | {CONFIG_VARIABLE: str(config.absolute())})
 

@@ -143,7 +143,7 @@ class TableRule(Rule):
 
 class Settings(Section):
     home: Path
-    name: str = "oxcart-privacy"
+    name: str = Field("oxcart-privacy", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,99}$")
     database_url: SecretStr
     public_url: BaseUrl
     link_hours: PositiveFloat = 24

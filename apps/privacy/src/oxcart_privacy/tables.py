@@ -1,10 +1,12 @@
-"""The three tables that this service adds to the app's database."""
+"""The tables that this service adds to the app's database."""
 
 from datetime import UTC, datetime
 from enum import StrEnum
 from typing import Any
 
 import sqlalchemy as sa
+
+from oxcart.sqlalchemy import outbox_table
 
 NAMES = ("privacy_exports", "privacy_notifications", "privacy_deliveries")
 _CREATION_LOCK = 0x70726976  # Any number that nothing else uses as an advisory lock.
@@ -39,6 +41,7 @@ class Instant(sa.TypeDecorator[datetime]):
 class OwnTables:
     def __init__(self, user_id_type: sa.types.TypeEngine[Any]) -> None:
         self._metadata = sa.MetaData()
+        outbox_table(self._metadata)
         serial = sa.BigInteger().with_variant(sa.Integer(), "sqlite")
         is_pending = sa.column("status") == ExportStatus.PENDING.value
         self.exports = sa.Table(

@@ -3,9 +3,12 @@
 import os
 from pathlib import Path
 
+from oxcart import App
 from oxcart_privacy.database import open_engine
 from oxcart_privacy.jobs import Jobs
 from oxcart_privacy.settings import CONFIG_VARIABLE, DEFAULT_CONFIG, load_settings
 
-_settings = load_settings(Path(os.environ.get(CONFIG_VARIABLE, DEFAULT_CONFIG)))
-app = Jobs(_settings, open_engine(_settings)).app
+
+def app() -> App:
+    settings = load_settings(Path(os.environ.get(CONFIG_VARIABLE, DEFAULT_CONFIG)))
+    return Jobs(settings, open_engine(settings)).app

@@ -3,9 +3,9 @@
 from collections.abc import Iterator
 
 import sqlalchemy as sa
-from oxcart.sqlalchemy import Outbox
 
 from oxcart import App
+from oxcart.sqlalchemy import Outbox
 from oxcart_privacy.jobs.exports import ExportJobs
 from oxcart_privacy.jobs.nightly import schedule_erasure, schedule_retention
 from oxcart_privacy.jobs.push import PushJobs

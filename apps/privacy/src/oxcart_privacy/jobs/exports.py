@@ -1,8 +1,7 @@
 """The gdpr-export queue."""
 
-from oxcart.sqlalchemy import Outbox
-
 from oxcart import App, JobInfo, Rate, Resource, current_job
+from oxcart.sqlalchemy import Outbox
 from oxcart_privacy.datamap import UserId
 from oxcart_privacy.exports import Export
 from oxcart_privacy.jobs.outcomes import KEEP_DEAD, Provider, outcomes

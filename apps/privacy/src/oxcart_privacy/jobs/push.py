@@ -1,9 +1,9 @@
 """The push-delivery queue."""
 
 import sqlalchemy as sa
-from oxcart.sqlalchemy import Outbox
 
 from oxcart import App, Backoff, Debounce, Rate, Resource
+from oxcart.sqlalchemy import Outbox
 from oxcart_privacy.datamap import UserId
 from oxcart_privacy.jobs.outcomes import KEEP_DEAD, Provider, outcomes
 from oxcart_privacy.push import Kind
@@ -16,7 +16,8 @@ QUEUE = "push-delivery"
 class PushJobs:
     def __init__(self, app: App, outbox: Outbox, provide: Provider, settings: Push) -> None:
         app.queue(QUEUE, group_rate=Rate(1, per=settings.throttle_seconds))
-        backoff = Backoff(2 * settings.retry_seconds, cap=600)
+        # By default no wait is under FCM's 10 s, jitter included, and ten attempts take an hour.
+        backoff = Backoff(1.25 * settings.retry_seconds, cap=1200)
 
         # With Debounce a recipient has one waiting job, which sends all that has built up.
         @app.task(
