@@ -62,7 +62,7 @@ def ended(connection, record):
 
 @dataclass(frozen=True)
 class Data:
-    """Each tenant has `expired` rows a minute apart, and a tenth as many to keep."""
+    """Each tenant has `expired` rows an hour apart, and a tenth as many to keep."""
 
     url: str
     tenants: int
@@ -78,9 +78,9 @@ class Data:
         tenant, age = f"n / {each}", f"n % {each}"
         if self.layout == "interleaved":
             tenant, age = f"n % {self.tenants}", f"n / {self.tenants}"
-        start = int(time.time()) - 31 * 86_400 - 60 * self.expired
+        start = int(time.time()) - 31 * 86_400 - 3600 * self.expired
         seconds = (
-            f"{start} + ({age}) * 60 + CASE WHEN {age} < {self.expired} THEN 0 ELSE 172800 END"
+            f"{start} + ({age}) * 3600 + CASE WHEN {age} < {self.expired} THEN 0 ELSE 172800 END"
         )
         last, body = self.tenants * each - 1, repr("x" * 40)
 
@@ -136,11 +136,10 @@ def running_worker(directory: Path) -> Iterator[psutil.Process]:
     with (directory / "worker.log").open("w") as log:
         worker = subprocess.Popen(command, cwd=directory, stdout=log, stderr=log)
     try:
-        while not (directory / "transactions.txt").exists():
+        while "ready" not in (directory / "worker.log").read_text():
             if worker.poll() is not None:
                 sys.exit((directory / "worker.log").read_text())
             time.sleep(0.1)
-        time.sleep(2)
         yield psutil.Process(worker.pid)
     finally:
         worker.terminate()

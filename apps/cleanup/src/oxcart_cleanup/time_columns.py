@@ -113,13 +113,12 @@ def _iso_text(column: sa.ColumnClause[Any], zone: ZoneInfo | None) -> TimeColumn
     glob = column.bool_op("GLOB")
     # Comparing the text would be wrong across offsets, and between "T" and a space. The shapes
     # are tested first because julianday() also accepts bare numbers, "12:30" and "now".
-    has_time = glob("????-??-??[ T]??:??*")
-    has_offset = sa.func.substr(column, 17).bool_op("GLOB")("*[-+Zz]*")
-    shapes: dict[str, sa.ColumnElement[bool]] = {"instant": has_time & has_offset}
+    date_and_time = "????-??-??[ T]??:??*"
+    shapes = {"instant": glob(date_and_time + "[-+Zz]*")}
     expected = 'ISO 8601 text with an offset, like "2026-01-31 09:30:00+01:00"; correct the value,'
     expected += ' or set time_zone (like "UTC") for text without an offset or time_unit for numbers'
     if zone is not None:
-        shapes |= {"local_time": has_time, "local_date": glob("????-??-??")}
+        shapes |= {"local_time": glob(date_and_time), "local_date": glob("????-??-??")}
         expected = 'ISO 8601 text like "2026-01-31 09:30:00"; correct the value,'
         expected += " or set time_unit for numbers"
 
