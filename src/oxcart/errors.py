@@ -13,6 +13,10 @@ class ConfigError(OxcartError, ValueError):
     """An app, task, option, schedule or URL is declared wrongly."""
 
 
+class StoreSetupError(ConfigError):
+    """The store cannot be used as it is set up, whatever the request."""
+
+
 class InvalidValue(OxcartError, TypeError, ValueError):
     """An argument, result or checkpoint would not arrive as it was sent."""
 

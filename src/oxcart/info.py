@@ -9,7 +9,7 @@ import msgspec
 
 from oxcart.record import Extras, FlowKind, Key, State, StoredFlow, StoredJob
 from oxcart.registry import Registry
-from oxcart.rules import Rules, read_options, read_tally
+from oxcart.rules import read_options, read_tally
 from oxcart.units import to_datetime, to_optional_datetime
 
 HIDDEN = "[hidden]"
@@ -140,8 +140,8 @@ def job_info(job: StoredJob, registry: Registry) -> JobInfo:
     options, definition = read_options(record.options), registry.tasks.get(record.task)
     queue = registry.queues.get(record.queue)
     rules = definition.rules if definition else None
-    if not definition and queue and queue.external:
-        rules = read_options(queue.options).over(Rules())
+    if queue and queue.external:
+        rules = registry.external_rules(record.task, queue)
     secret = options.secret + (definition.signature.secret if definition else ())
     first_due = record.enqueued_at + record.delay
     was_run = job.state in ("running", "done")

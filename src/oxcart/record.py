@@ -58,12 +58,14 @@ class Traits(Value):
 
 
 class Jobs(Value):
-    """New jobs with the same traits. With a key or parents, there is only one."""
+    """New jobs with the same traits. With parents, or a key and no `keys`, there is only one."""
 
     traits: Traits
     ids: list[str]
     args: list[str]
     """Opaque."""
+    keys: list[str] | None = None
+    """Each job's own name for the traits' key, which is unique or throttle."""
 
 
 class NewFlow(Value):
@@ -97,6 +99,8 @@ class Plan(Value):
     to-do list; they join this plan's run and, if they make no flow, this plan's flow."""
     once: Key | None = None
     """A repeat within the key's window stores nothing and reports the first plan's ids."""
+    fingerprint: str = ""
+    """With `once`, it counts as the first of its ids, so a repeat learns the first plan's."""
 
 
 class Record(Value, array_like=True, omit_defaults=False):

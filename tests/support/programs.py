@@ -28,6 +28,7 @@ PROGRAMS = {
     "postgres": Program("postgres", conda="postgresql"),
     "seaweedfs": Program("weed", conda="seaweedfs"),
     "chromium": Program("chromium", debian="chromium"),
+    "promtool": Program("promtool", debian="prometheus", conda="prometheus"),
     "node": Program("node", debian="npm", conda="nodejs"),
 }
 

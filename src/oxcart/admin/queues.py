@@ -84,7 +84,7 @@ def set_limits(home: Home, name: str, options: QueueOptions) -> QueueInfo:
 
 
 def limits_in_force(home: Home, name: str) -> Limits:
-    return _limits_of(home, _all_queues(home).get(name) or StoredQueue(name, {}))
+    return limits_of(home, _all_queues(home).get(name) or StoredQueue(name, {}))
 
 
 def _all_queues(home: Home) -> dict[str, StoredQueue]:
@@ -97,13 +97,13 @@ def _all_queues(home: Home) -> dict[str, StoredQueue]:
     return {name: StoredQueue(name, {}) for name in in_code} | stored
 
 
-def _limits_of(home: Home, queue: StoredQueue) -> Limits:
+def limits_of(home: Home, queue: StoredQueue) -> Limits:
     not_yet_applied = None if queue.declared else home.registry.queues.get(queue.name)
     return queue.limits or not_yet_applied or Limits()
 
 
 def _queue_info(home: Home, queue: StoredQueue, now: int) -> QueueInfo:
-    limits = _limits_of(home, queue)
+    limits = limits_of(home, queue)
     return QueueInfo(
         name=queue.name,
         counts={state: queue.counts.get(state, 0) for state in STATES},

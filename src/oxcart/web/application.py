@@ -2,8 +2,6 @@
 
 from collections.abc import AsyncIterator, Iterable, Mapping
 from contextlib import asynccontextmanager
-from importlib import import_module
-from importlib.util import find_spec
 
 from fastapi import FastAPI
 from starlette.requests import Request
@@ -12,7 +10,9 @@ from starlette.responses import Response
 from oxcart.app import App
 from oxcart.errors import ConfigError
 from oxcart.options import Rate, whole_number
-from oxcart.web import sign_in
+from oxcart.web import dashboard, sign_in
+from oxcart.web.api import ENDPOINTS
+from oxcart.web.api.openapi import serve_document
 from oxcart.web.guard import Guard, checked_hosts
 from oxcart.web.housekeeping import Housekeeping
 from oxcart.web.problems import EXPECTED, as_problem
@@ -53,10 +53,10 @@ def create_app(
     web.add_middleware(Guard, checked_hosts(hosts), site.housekeeping)
     for kind in (*EXPECTED, Exception):
         web.add_exception_handler(kind, _answer_error)
+    web.router.routes.extend(endpoint.route() for endpoint in ENDPOINTS)
+    web.add_route("/openapi.json", serve_document)
     web.include_router(sign_in.router)
-    if find_spec("oxcart.web.dashboard"):
-        if router := getattr(import_module("oxcart.web.dashboard"), "router", None):
-            web.include_router(router)
+    web.include_router(dashboard.router)
     return web
 
 
@@ -65,7 +65,7 @@ def sign_in_path(web: FastAPI, token: str) -> str:
     site: Site = web.state.site
     if not (found := site.tokens.find(token)):
         raise ConfigError("the token is not one of this application's")
-    return f"/sign-in/link?code={found.new_pass('link')}"
+    return sign_in.link_path(found)
 
 
 @asynccontextmanager
@@ -81,7 +81,9 @@ async def _lifespan(web: FastAPI) -> AsyncIterator[None]:
 
 async def _answer_error(request: Request, error: Exception) -> Response:
     problem = as_problem(error)
-    if problem.status == 401 and "text/html" in request.headers.get("accept", ""):
+    if "text/html" not in request.headers.get("accept", ""):
+        return problem.response()
+    if problem.status == 401:
         here = f"{request.url.path}?{request.url.query}".rstrip("?")
         return sign_in.to_sign_in(request, next=here if request.method == "GET" else "")
-    return problem.response()
+    return dashboard.error_page(request, problem)

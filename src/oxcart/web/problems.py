@@ -17,6 +17,7 @@ from oxcart.errors import (
     OxcartError,
     StoreError,
     StoreFull,
+    StoreSetupError,
     TooLarge,
 )
 
@@ -25,6 +26,7 @@ EXPECTED = (OxcartError, HTTPException, RequestValidationError, ClientDisconnect
 # The narrowest first.
 KINDS: tuple[tuple[type[Exception], int, str], ...] = (
     (ScheduleIsDeclared, 409, "schedule_is_declared"),
+    (StoreSetupError, 503, "store_unavailable"),
     (TooLarge, 413, "too_large"),
     (InvalidValue, 422, "invalid_arguments"),
     (ConfigError, 422, "invalid_request"),
@@ -61,8 +63,13 @@ class Problem(OxcartError):
 
 
 def as_problem(error: Exception) -> Problem:
-    if isinstance(error, Problem):
-        return error
+    problem = error if isinstance(error, Problem) else _by_kind(error)
+    if problem.status < 500 and (notes := getattr(error, "__notes__", None)):
+        problem.detail += f" ({'; '.join(notes)})"
+    return problem
+
+
+def _by_kind(error: Exception) -> Problem:
     if isinstance(error, HTTPException):
         code = HTTPStatus(error.status_code).name.lower()
         detail = f"{error.detail}; /openapi.json lists the routes"

@@ -36,6 +36,10 @@ async def sign_out(request: Request) -> Response:
     return response
 
 
+def link_path(token: Token) -> str:
+    return f"/sign-in/link?code={token.new_pass('link')}"
+
+
 def to_sign_in(request: Request, **query: str) -> Response:
     text = urlencode({name: value for name, value in query.items() if value})
     return RedirectResponse(f"{prefix_of(request)}/sign-in{text and '?'}{text}", 303)

@@ -1,10 +1,14 @@
 """What every request to one web application shares."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 from starlette.requests import Request
 
 from oxcart.app import App
+from oxcart.group_commit import GroupCommit
+from oxcart.record import StoredQueue
+from oxcart.store.reads import ListQueues
 from oxcart.web.housekeeping import Housekeeping
 from oxcart.web.rate_limit import RateLimit
 from oxcart.web.tokens import Tokens
@@ -20,6 +24,17 @@ class Site:
     housekeeping: Housekeeping
     stopping: bool = False
     """The server is shutting down, so long polls end early."""
+
+    def __post_init__(self) -> None:
+        self._queue_reads = GroupCommit(self._read_queues)
+
+    async def stored_queues(self) -> dict[str, StoredQueue]:
+        """As they are now. Requests that ask at the same time share one read."""
+        return await self._queue_reads.submit(None)
+
+    async def _read_queues(self, askers: Iterator[None]) -> dict[str, StoredQueue]:
+        list(askers)
+        return {queue.name: queue for queue in await self.app.home.client.store.asend(ListQueues())}
 
 
 def site_of(request: Request) -> Site:

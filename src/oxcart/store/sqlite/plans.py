@@ -102,7 +102,8 @@ def _add_flow(
 
 
 def ids_of(plan: Plan) -> list[str]:
-    return ([plan.flow.id] if plan.flow else []) + [id for jobs in plan.jobs for id in jobs.ids]
+    first = filter(None, [plan.fingerprint, plan.flow.id if plan.flow else ""])
+    return [*first, *(id for jobs in plan.jobs for id in jobs.ids)]
 
 
 def add_plan(tx: Transaction, plan: Plan, inherited: Placement = _NOWHERE) -> dict[str, str]:

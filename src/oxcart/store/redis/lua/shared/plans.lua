@@ -15,6 +15,17 @@ local function new_extras(traits, placement)
   }
 end
 
+local function store_extras(jobs, extras)
+  if not next(extras) then return end
+  if not jobs.keys then return set_all(prefix .. 'extras', jobs.ids, pack(extras)) end
+  local items = {}
+  for i, name in ipairs(jobs.keys) do
+    extras.key.name = name
+    items[2 * i - 1], items[2 * i] = jobs.ids[i], pack(extras)
+  end
+  call_with('HSET', prefix .. 'extras', items)
+end
+
 local function store_jobs(jobs, placement, due, behind, aliases)
   local traits, ids = jobs.traits, jobs.ids
   local queue, priority = traits.queue, traits.priority or 0
@@ -26,7 +37,7 @@ local function store_jobs(jobs, placement, due, behind, aliases)
     for _, id in ipairs(ids) do set_timer('job', id, extras.expires_at) end
   end
   if not (traits.after or behind) then
-    if next(extras) then set_all(prefix .. 'extras', ids, pack(extras)) end
+    store_extras(jobs, extras)
     return make_due_in(traits.group, queue, ids, priority, due)
   end
   local job = { id = ids[1], queue = queue, record = load('jobs', ids[1]), extras = extras, state = 'blocked' }
@@ -50,11 +61,10 @@ local function debounce_job(owner, claim, args, due)
   wait_until(owner, due)
 end
 
--- Returns the id of the job that kept this one out, if any did.
-local function add_keyed_job(jobs, placement, aliases)
+-- Under a debounce or a replace. Returns the id of the job that kept this one out, if any did.
+local function add_newer_job(jobs, placement, aliases)
   local claim, id, due = jobs.traits.key, jobs.ids[1], due_from(jobs.traits)
   local entry = key_entry(claim.name)
-  if entry and (claim.mode == 'unique' or claim.mode == 'throttle') then return entry.owner end
   local owner = entry and not entry.expires and load_job(entry.owner)
   local behind
   if claim.mode == 'debounce' then
@@ -75,10 +85,12 @@ end
 
 local function add_contents(plan, placement, aliases)
   for _, jobs in ipairs(plan.jobs) do
-    if jobs.traits.key then
-      aliases[jobs.ids[1]] = add_keyed_job(jobs, placement, aliases)
+    local mode = jobs.traits.key and jobs.traits.key.mode
+    if mode == 'debounce' or mode == 'replace' then
+      aliases[jobs.ids[1]] = add_newer_job(jobs, placement, aliases)
     else
-      store_jobs(jobs, placement, due_from(jobs.traits), nil, aliases)
+      jobs = mode and take_free_keys(jobs, aliases) or jobs
+      if #jobs.ids > 0 then store_jobs(jobs, placement, due_from(jobs.traits), nil, aliases) end
     end
   end
   if plan.stage then
@@ -146,7 +158,8 @@ local function add_flow(plan, run, aliases)
 end
 
 local function ids_of(plan)
-  local ids = { plan.flow and plan.flow.id }
+  local ids = { plan.fingerprint }
+  if plan.flow then ids[#ids + 1] = plan.flow.id end
   for _, jobs in ipairs(plan.jobs) do
     for _, id in ipairs(jobs.ids) do ids[#ids + 1] = id end
   end

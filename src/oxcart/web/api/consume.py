@@ -1,0 +1,171 @@
+"""Taking jobs under a lease. Each consume is a holder of its own, which the lease's id names."""
+
+import asyncio
+from contextlib import suppress
+from datetime import datetime
+from time import monotonic
+from typing import Annotated
+
+from msgspec import Meta, Raw, Struct
+from starlette.requests import Request
+
+from oxcart.errors import StoreError
+from oxcart.ids import new_id
+from oxcart.info import HolderInfo, users_key
+from oxcart.options import checked_name
+from oxcart.record import Limits
+from oxcart.rules import Rules, read_options, to_json
+from oxcart.store.contract import PAGE, Renew
+from oxcart.units import duration_ms, to_datetime
+from oxcart.web.api.endpoint import Input, Routes
+from oxcart.web.api.external import current_limits, with_rules
+from oxcart.web.api.fields import Arguments
+from oxcart.web.problems import Problem
+from oxcart.web.site import site_of
+from oxcart.worker import outcomes
+from oxcart.worker.fetcher import WAIT_MS
+from oxcart.worker.holder import Holder, recover
+from oxcart.worker.outcomes import Claim
+
+LEASE_PREFIX = "http-"
+POLLING_LEASE_MS = 10_000
+"""Until jobs are delivered. It is how long a server that dies in a poll keeps them from others."""
+MAX_REPLY_BYTES = 16 * 1024 * 1024
+
+LeaseSeconds = Annotated[
+    float,
+    Meta(ge=1, le=43_200, description="Seconds after which unsettled jobs go to other consumers."),
+]
+
+routes = Routes("Consume")
+
+
+class Consume(Input):
+    limit: Annotated[int, Meta(ge=1, le=PAGE // 2, description="The most jobs to take.")] = 1
+    wait: Annotated[float, Meta(ge=0, le=60, description="Seconds to wait for the first.")] = 0
+    lease: LeaseSeconds = 30
+
+
+class Delivery(Struct, omit_defaults=True, gc=False):
+    id: str
+    task: str
+    args: Arguments
+    attempt: Annotated[int, Meta(description="From 1.")]
+    max_attempts: int
+    timeout: Annotated[float | None, Meta(description="Seconds after which the attempt fails.")]
+    scheduled_for: Annotated[datetime, Meta(description="Its tick, or when it was first due.")]
+    key: str | None = None
+    group: str | None = None
+    headers: Annotated[dict[str, str], Meta(description="Such as a trace's context.")] = {}
+
+
+class Consumed(Struct):
+    lease: Annotated[str | None, Meta(description="Null if there are no jobs.")]
+    jobs: list[Delivery]
+
+
+@routes.add(
+    "POST /v1/queues/{queue:path}/consume",
+    "consume",
+    example={"limit": 10, "wait": 20, "lease": 60},
+)
+async def consume(request: Request, queue: str, body: Consume) -> Consumed:
+    """Take jobs from an external queue
+
+    It answers as soon as there is a job, or with none after `wait`. Ack or nack each job before
+    the lease runs out, or extend it. A job whose lease runs out is delivered again with no
+    attempt spent, and is dead after the eighth time.
+    """
+    site = site_of(request)
+    await site.housekeeping.declared()
+    limits = await current_limits(site, checked_name(queue, "queue"))
+    if not limits.external:
+        detail = (
+            f"{queue!r} is not an external queue; make it one with PUT /v1/queues/{queue} "
+            'and {"external": true}, or with app.queue(name, external=True)'
+        )
+        raise Problem(409, "not_external", detail)
+    return await Poll(request, queue, limits, body).run()
+
+
+class Poll:
+    def __init__(self, request: Request, queue: str, limits: Limits, wanted: Consume) -> None:
+        self._request = request
+        self._site = site_of(request)
+        self._client = self._site.app.home.client
+        self._queue = queue
+        self._limits = limits
+        self._wanted = wanted
+        self._holder = Holder(self._site.app.home, LEASE_PREFIX + new_id())
+        self._deadline = monotonic() + wanted.wait
+        # The body has been read, so the next message can only say that the client has gone.
+        self._gone = asyncio.ensure_future(request.receive())
+
+    async def run(self) -> Consumed:
+        deliveries: list[Delivery] = []
+        try:
+            deliveries = await self._deliveries()
+            return Consumed(self._holder.id if deliveries else None, deliveries)
+        finally:
+            self._gone.cancel()
+            if not deliveries:
+                # If the store is away, the short lease does the same later.
+                with suppress(StoreError):
+                    await self._client.arun(recover(self._holder.id, outcomes.handed_back))
+
+    async def _deliveries(self) -> list[Delivery]:
+        holder, client, wait = self._holder, self._request.client, 0
+        info = HolderInfo(
+            "http", client.host if client else "", 0, [self._queue], [], self._wanted.limit
+        )
+        await self._client.store.asend(Renew(holder.id, POLLING_LEASE_MS, to_json(info), join=True))
+        while True:
+            reply, claims = await holder.exchange(
+                None, holder.take(self._wanted.limit, [self._queue], wait)
+            )
+            deliveries = self._sort_out(claims)
+            holder.report_stats()
+            await holder.flush()
+            lease = duration_ms(self._wanted.lease, "lease") if deliveries else POLLING_LEASE_MS
+            left = round((self._deadline - monotonic()) * 1000)
+            is_over = not claims and (left <= 0 or self._site.stopping)
+            if is_over or not await self._renew(lease) or self._gone.done():
+                return []
+            if deliveries:
+                return deliveries
+            due_in = reply.next_due - reply.now if reply.next_due else WAIT_MS
+            wait = 0 if claims else max(1, min(left, due_in, WAIT_MS))
+
+    async def _renew(self, lease: int) -> bool:
+        return (await self._client.store.asend(Renew(self._holder.id, lease))).alive
+
+    def _sort_out(self, claims: list[Claim]) -> list[Delivery]:
+        """What the consumer gets. The outcomes of the rest are decided here."""
+        deliveries, surplus, size = [], [], 0
+        for claim, rules in with_rules(self._site, claims, self._limits):
+            if outcome := outcomes.without_running(claim, rules):
+                self._holder.record(claim, outcome)
+            elif size < MAX_REPLY_BYTES:
+                size += len(claim.record.args)
+                deliveries.append(_delivery(claim, rules))
+            else:
+                surplus.append(claim)
+        for claim in reversed(surplus):
+            self._holder.record(claim, outcomes.handed_back(claim))
+        return deliveries
+
+
+def _delivery(claim: Claim, rules: Rules) -> Delivery:
+    record, extras = claim.record, claim.extras
+    return Delivery(
+        id=claim.id,
+        task=record.task,
+        args=Raw(record.args),
+        attempt=claim.tally.failures + 1,
+        max_attempts=rules.attempts,
+        timeout=rules.timeout and rules.timeout / 1000,
+        scheduled_for=to_datetime(record.enqueued_at + record.delay),
+        key=users_key(extras.key),
+        group=extras.group or None,
+        headers=read_options(record.options).headers,
+    )

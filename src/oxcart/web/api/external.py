@@ -1,0 +1,30 @@
+"""The queues that HTTP consumers take from, and the rules that their jobs run under."""
+
+from collections.abc import Iterable
+
+from oxcart.admin.queues import limits_of
+from oxcart.record import Limits, StoredQueue
+from oxcart.rules import Rules, rules_with
+from oxcart.web.site import Site
+from oxcart.worker.outcomes import Claim
+
+
+async def current_limits(site: Site, queue: str) -> Limits:
+    stored = (await site.stored_queues()).get(queue)
+    return limits_of(site.app.home, stored or StoredQueue(queue, {}))
+
+
+async def is_external(site: Site, queue: str) -> bool:
+    """The code's word is taken, which saves a publish a request to the store."""
+    declared = site.app.home.registry.queues.get(queue)
+    return bool(declared and declared.external) or (await current_limits(site, queue)).external
+
+
+def with_rules(site: Site, claims: Iterable[Claim], limits: Limits) -> list[tuple[Claim, Rules]]:
+    registry, known, pairs = site.app.home.registry, dict[tuple[str, str], Rules](), []
+    for claim in claims:
+        task, options = kind = claim.record.task, claim.record.options
+        if kind not in known:
+            known[kind] = rules_with(options, registry.external_rules(task, limits))
+        pairs.append((claim, known[kind]))
+    return pairs

@@ -1,0 +1,87 @@
+"""Each route's example as a program, in curl, Python and JavaScript."""
+
+import json
+import pprint
+import re
+import shlex
+import textwrap
+from typing import Any, NamedTuple
+from urllib.parse import urlencode
+
+from oxcart.web.api.endpoint import Endpoint
+
+PARAMETER = re.compile(r"\{(\w+)(?::path)?\}")
+NAMES = {"queue": "images", "schedule": "nightly-tidy"}
+"""The other parameters are ids, which the examples read from the environment."""
+
+
+class Example(NamedTuple):
+    method: str
+    url: str
+    """With `{NAME}` where an environment variable goes."""
+    body: dict[str, Any]
+    is_open: bool
+
+
+def code_samples(endpoint: Endpoint) -> list[dict[str, str]]:
+    path = PARAMETER.sub(lambda m: NAMES.get(m[1], f"{{{m[1].upper()}}}"), endpoint.path)
+    is_query = "query" in endpoint.types
+    query = f"?{urlencode(endpoint.example)}" if is_query and endpoint.example else ""
+    body = {} if is_query else endpoint.example
+    example = Example(endpoint.method, f"{{OXCART_API}}{path}{query}", body, not endpoint.scope)
+    return [
+        {"lang": "shell", "label": "curl", "source": _curl(example)},
+        {"lang": "python", "label": "Python", "source": _python(example)},
+        {"lang": "javascript", "label": "JavaScript", "source": _javascript(example)},
+    ]
+
+
+def _curl(example: Example) -> str:
+    method = "" if example.method == "GET" else f" -X {example.method}"
+    url = PARAMETER.sub(r"$\1", example.url)
+    lines = [f'curl -sS --fail-with-body{method} "{url}"']
+    if not example.is_open:
+        lines.append('-H "Authorization: Bearer $OXCART_TOKEN"')
+    if example.body:
+        lines += [
+            '-H "Content-Type: application/json"',
+            f"-d {shlex.quote(json.dumps(example.body))}",
+        ]
+    return " \\\n  ".join(lines) + "\n"
+
+
+def _python(example: Example) -> str:
+    url = PARAMETER.sub(r"{environ['\1']}", example.url)
+    arguments = [f'f"{url}"', f'method="{example.method}"']
+    headers = (
+        [] if example.is_open else ["""'Authorization': f"Bearer {environ['OXCART_TOKEN']}\""""]
+    )
+    opening = "from os import environ\nfrom urllib.request import Request, urlopen\n\n"
+    if example.body:
+        body = pprint.pformat(example.body, width=88, sort_dicts=False).replace(
+            "\n", "\n" + " " * 7
+        )
+        opening = f"import json\n{opening}body = {body}\n"
+        headers.append("'Content-Type': 'application/json'")
+        arguments.append("data=json.dumps(body).encode()")
+    if headers:
+        arguments.append(f"headers={{{', '.join(headers)}}}")
+    listed = "".join(f"    {argument},\n" for argument in arguments)
+    return f"{opening}request = Request(\n{listed})\nprint(urlopen(request).read().decode())\n"
+
+
+def _javascript(example: Example) -> str:
+    url = PARAMETER.sub(r"${process.env.\1}", example.url)
+    headers = [] if example.is_open else ["Authorization: `Bearer ${process.env.OXCART_TOKEN}`"]
+    options = [f'method: "{example.method}"']
+    if example.body:
+        headers.append('"Content-Type": "application/json"')
+        options.append(f"body: JSON.stringify({json.dumps(example.body, indent=2)})")
+    if headers:
+        options.append(f"headers: {{ {', '.join(headers)} }}")
+    listed = textwrap.indent("".join(f"{option},\n" for option in options), "  ")
+    return (
+        f"const response = await fetch(`{url}`, {{\n{listed}}});\n"
+        "if (!response.ok) throw new Error((await response.json()).detail);\n"
+        "console.log(await response.text());\n"
+    )

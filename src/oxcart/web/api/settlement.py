@@ -1,0 +1,122 @@
+"""Recording what a consumer says of its jobs. The store alone knows what a lease holds."""
+
+from collections.abc import Iterable
+from contextlib import suppress
+from typing import Literal, Self
+
+from oxcart.errors import StoreError
+from oxcart.rules import Rules, read_options
+from oxcart.store.contract import Leave, Outcome
+from oxcart.store.reads import GetJob
+from oxcart.web.api.consume import LEASE_PREFIX
+from oxcart.web.api.external import current_limits, with_rules
+from oxcart.web.problems import Problem
+from oxcart.web.site import Site
+from oxcart.worker import outcomes
+from oxcart.worker.failures import secrets_in
+from oxcart.worker.holder import Holder, held_by
+from oxcart.worker.outcomes import NO_EXTRAS, Claim
+
+Fate = Literal["done", "ready", "delayed", "dead", "cancelled", "lost"]
+
+
+class Settlement:
+    """Nothing reaches the store before `commit`, so a request that is refused changes nothing."""
+
+    def __init__(self, site: Site, lease: str, held: list[tuple[Claim, Rules]], now: int) -> None:
+        self._site = site
+        self._client = site.app.home.client
+        self._holder = Holder(site.app.home, lease)
+        self._held = {pair[0].id: pair for pair in held}
+        self._now = now
+        self._fates: dict[str, Fate] = {}
+
+    @classmethod
+    async def open(cls, site: Site, lease: str) -> Self:
+        # Workers' ids are no secret, and their jobs are not a consumer's to settle.
+        if not lease.startswith(LEASE_PREFIX):
+            raise lease_lost(lease)
+        claims, now = await site.app.home.client.arun(held_by(lease))
+        if not claims:
+            raise lease_lost(lease)
+        limits = await current_limits(site, claims[0].record.queue)
+        return cls(site, lease, with_rules(site, claims, limits), now)
+
+    def take(self, ids: Iterable[str] | None) -> list[tuple[Claim, Rules]]:
+        """Those of the jobs, or of all, whose outcome is still the consumer's to choose."""
+        taken = []
+        for id in list(self._held) if ids is None else dict.fromkeys(ids):
+            if pair := self._held.get(id):
+                if not self._end_if_due(*pair):
+                    taken.append(pair)
+            else:
+                self._fates[id] = "lost"
+        return taken
+
+    def overrun(self) -> list[str]:
+        return [id for id, pair in self._held.items() if self._has_overrun(*pair)]
+
+    def is_all_overrun(self) -> bool:
+        return len(self.overrun()) == len(self._held)
+
+    def succeed(self, claim: Claim, rules: Rules, result: str) -> None:
+        self._settle(claim, "done")
+        if claim.extras is NO_EXTRAS:
+            self._holder.succeed(claim, rules.keep, result)
+        else:
+            self._holder.succeed_and_hand_off(claim, rules.keep, result, [])
+        self._holder.stats.attempts[claim.record.queue].append(claim.tally.failures + 1)
+
+    def record(self, claim: Claim, outcome: Outcome) -> None:
+        self._settle(claim, outcome.state)
+        self._holder.record(claim, outcome)
+
+    async def secrets_of(self, claim: Claim) -> list[str]:
+        """A held job comes without its arguments, so they are read if some are secret."""
+        definition = self._site.app.home.registry.tasks.get(claim.record.task)
+        names = definition.signature.secret if definition else ()
+        if not (names or read_options(claim.record.options).secret):
+            return []
+        job = await self._client.store.asend(GetJob(claim.id))
+        return secrets_in(job.record, names) if job else []
+
+    async def commit(self) -> dict[str, Fate]:
+        holder, store = self._holder, self._client.store
+        if not holder.has_news:
+            return self._fates
+        holder.report_stats()
+        while holder.has_news:
+            reply, _ = await holder.exchange(holder.next_report())
+            self._fates |= dict.fromkeys(reply.refused, "lost")
+            if reply.backlog:
+                self._site.housekeeping.hurry()
+        # If this fails the outcomes stand, and the empty lease runs out by itself.
+        with suppress(StoreError):
+            # Another request may have settled the rest meanwhile.
+            if not (self._held and (await self._client.arun(held_by(holder.id)))[0]):
+                await store.asend(Leave(holder.id))
+        return self._fates
+
+    def _end_if_due(self, claim: Claim, rules: Rules) -> bool:
+        if claim.extras.cancel:
+            self.record(claim, outcomes.cancelled(claim))
+        elif self._has_overrun(claim, rules):
+            self.record(claim, outcomes.timed_out(claim, rules))
+        return claim.id not in self._held
+
+    def _has_overrun(self, claim: Claim, rules: Rules) -> bool:
+        return rules.timeout is not None and self._now - claim.started_at > rules.timeout
+
+    def _settle(self, claim: Claim, fate: Fate) -> None:
+        del self._held[claim.id]
+        self._fates[claim.id] = fate
+        self._holder.stats.runs[claim.record.queue].append(self._now - claim.started_at)
+
+
+def lease_lost(lease: str) -> Problem:
+    return Problem(
+        409,
+        "lease_lost",
+        f"the lease {lease!r:.80} holds no such job: it ran out, or the job is settled already; "
+        "drop the work, which is delivered again if it is still to do",
+    )

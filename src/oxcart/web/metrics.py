@@ -1,0 +1,111 @@
+"""An app's figures as Prometheus metrics."""
+
+from collections.abc import Iterator, Mapping
+from itertools import accumulate
+from typing import Any
+
+from prometheus_client import Metric
+from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, HistogramMetricFamily
+from prometheus_client.registry import Collector
+
+from oxcart.admin import Metrics
+from oxcart.app import App
+from oxcart.worker.stats import BOUNDS
+
+COUNTERS = {
+    "enqueued": "Jobs accepted.",
+    "done": "Jobs that succeeded.",
+    "retried": "Failed attempts that were given another.",
+    "dead": "Times that a job went dead.",
+    "cancelled": "Jobs that were cancelled or expired.",
+}
+# By the store's name: the metric's, its meaning, and what the store's values are divided by.
+HISTOGRAMS = {
+    "wait": ("job_wait_seconds", "From when a job was due until it started.", 1000),
+    "run": ("job_run_seconds", "How long attempts took.", 1000),
+    "attempts": ("job_attempts", "The attempts of each job that ended done or dead.", 1),
+}
+
+
+class AppCollector(Collector):
+    """Reads the store at each scrape. It can also join a registry of the user's own."""
+
+    def __init__(self, app: App) -> None:
+        self._app = app
+
+    def describe(self) -> list[Metric]:
+        """Otherwise registering it would read the store."""
+        return []
+
+    def collect(self) -> Iterator[Metric]:
+        metrics = self._app.admin.metrics(history=False)
+        yield from self._of_queues(metrics)
+        yield from self._counters(metrics)
+        yield from self._histograms(metrics)
+        yield from self._of_schedules()
+        alive = [worker.kind for worker in self._app.admin.workers(jobs=False) if worker.alive]
+        kinds = {(kind,): alive.count(kind) for kind in ("runner", "in-process", "http")}
+        yield self._gauge("workers", "Holders of a live lease.", ["kind"], kinds)
+
+    def _of_queues(self, metrics: Metrics) -> Iterator[Metric]:
+        queues = metrics.queues
+        depths = {(q.name, state): count for q in queues for state, count in q.counts.items()}
+        yield self._gauge("jobs", "Jobs in the store.", ["queue", "state"], depths)
+        yield self._gauge(
+            "dead_letters",
+            "Dead jobs that wait for someone to redrive or purge them.",
+            ["queue"],
+            {(q.name,): q.counts["dead"] for q in queues},
+        )
+        yield self._gauge(
+            "oldest_ready_age_seconds",
+            "How long the oldest ready job has been due; 0 if none is ready.",
+            ["queue"],
+            {(q.name,): q.oldest_age or 0 for q in queues},
+        )
+        paused = {(q.name,): q.paused for q in queues}
+        yield self._gauge("queue_paused", "1 while the queue is paused.", ["queue"], paused)
+
+    def _counters(self, metrics: Metrics) -> Iterator[Metric]:
+        for name, meaning in COUNTERS.items():
+            family = CounterMetricFamily(f"oxcart_jobs_{name}", meaning, labels=["app", "queue"])
+            for queue, totals in metrics.totals.items():
+                family.add_metric([self._app.name, queue], totals[name])
+            yield family
+
+    def _histograms(self, metrics: Metrics) -> Iterator[Metric]:
+        for stored, (name, meaning, unit) in HISTOGRAMS.items():
+            family = HistogramMetricFamily(f"oxcart_{name}", meaning, labels=["app", "queue"])
+            edges = [*(str(bound / unit) for bound in BOUNDS[stored]), "+Inf"]
+            for queue, totals in metrics.totals.items():
+                counts = accumulate(totals.get(f"{stored}_le_{b}", 0) for b in BOUNDS[stored])
+                buckets = zip(edges, [*counts, totals.get(f"{stored}_count", 0)], strict=True)
+                total = totals.get(f"{stored}_sum", 0) / unit
+                family.add_metric([self._app.name, queue], list(buckets), total)
+            yield family
+
+    def _of_schedules(self) -> Iterator[Metric]:
+        schedules = list(self._app.admin.schedules(last_runs=False))
+        for name, meaning in (
+            ("last_success", "When a whole run last succeeded; 0 if none has."),
+            ("last_tick", "When it last ticked; 0 if it never has."),
+        ):
+            moments = {(s.name,): getattr(s, name) for s in schedules}
+            seconds = {key: moment.timestamp() if moment else 0 for key, moment in moments.items()}
+            yield self._gauge(f"schedule_{name}_timestamp_seconds", meaning, ["schedule"], seconds)
+        yield self._gauge(
+            "schedule_lateness_seconds",
+            "How long its next tick has been due without being enqueued.",
+            ["schedule"],
+            {(s.name,): s.lateness for s in schedules},
+        )
+        paused = {(s.name,): s.paused for s in schedules}
+        yield self._gauge("schedule_paused", "1 while it is paused.", ["schedule"], paused)
+
+    def _gauge(
+        self, name: str, meaning: str, labels: list[str], values: Mapping[Any, float]
+    ) -> Metric:
+        family = GaugeMetricFamily(f"oxcart_{name}", meaning, labels=["app", *labels])
+        for key, value in values.items():
+            family.add_metric([self._app.name, *key], float(value))
+        return family

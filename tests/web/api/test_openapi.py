@@ -1,0 +1,101 @@
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from oxcart import Batch
+from oxcart.web.api.openapi import document
+from tests.support.programs import require
+from tests.support.shop_api import ADMIN, Api, make_shop, serving
+
+REFERENCE = Path(__file__).parents[3] / "docs" / "reference" / "http-api.md"
+OPERATIONS = {
+    f"{method.upper()} {path}": operation
+    for path, methods in document()["paths"].items()
+    for method, operation in methods.items()
+}
+
+
+def test_the_document_is_open_and_holds_nothing_of_the_app(any_api):
+    with Api(any_api.base_url, None) as stranger:
+        text = stranger.get("/openapi.json").text
+    assert "/v1/jobs" in text
+    assert not re.search("shop|send_receipt", text)
+
+
+def test_the_reference_has_every_route():
+    assert set(re.findall(r"^\| `([A-Z]+ /\S+)`", REFERENCE.read_text(), re.M)) == set(OPERATIONS)
+
+
+def run_example(command, source, api, **variables):
+    variables |= {"OXCART_API": str(api.base_url), "OXCART_TOKEN": ADMIN, "no_proxy": "*"}
+    done = subprocess.run(
+        [*command, source], env=os.environ | variables, capture_output=True, text=True
+    )
+    assert done.returncode == 0, f"{source}\n{done.stdout}{done.stderr}"
+    return done.stdout
+
+
+@pytest.mark.parametrize("language", ["shell", "python", "javascript"])
+def test_every_example_runs(language):
+    if language == "javascript":
+        command = [require("node"), "--input-type=module", "-e"]
+    else:
+        command = ["sh", "-c"] if language == "shell" else [sys.executable, "-S", "-c"]
+    with serving(app := make_shop("memory://")) as api:
+        flow = Batch([app.find_task("send_receipt").call(1)]).enqueue()
+        for operation in OPERATIONS.values():
+            [source] = [s["source"] for s in operation["x-codeSamples"] if s["lang"] == language]
+            api.ok("PUT /v1/schedules/nightly-tidy", cron="@yearly", job={"queue": "images"})
+            api.ok("POST /v1/queues/images/resume")
+            api.publish(), api.publish()
+            lease, [job] = api.consume()
+            if "/dead/" in source:
+                api.ok(f"POST {lease}/nack", action="dead")
+            ids = {"JOB": job["id"], "LEASE": lease.rpartition("/")[2], "FLOW": flow.id}
+            printed = run_example(command, source, api, **ids)
+            assert printed.strip() or "204" in operation["responses"]
+
+
+def test_the_references_walk_through_runs():
+    blocks = re.findall(r"```sh\n(.*?)```", REFERENCE.read_text(), re.S)
+    with serving(app := make_shop("memory://")) as api:
+        run_example(["sh", "-ec"], next(block for block in blocks if "/ack" in block), api)
+        assert app.admin.counts()["done"] == 1
+
+
+def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_document(store_url, tmp_path):
+    with serving(app := make_shop(store_url)) as api:
+        api.publish(), Batch([app.find_task("send_receipt").call(1)]).enqueue()
+        api.ok(f"POST {api.consume()[0]}/nack", action="dead")
+        # A paused or empty queue would make each consume wait as long as it was told to.
+        (tmp_path / "hooks.py").write_text(HOOKS)
+        done = subprocess.run(
+            [
+                *(Path(sys.executable).with_name("schemathesis"), "run"),
+                *(f"{api.base_url}/openapi.json", f"--header=Authorization: Bearer {ADMIN}"),
+                "--checks=not_a_server_error,response_schema_conformance,content_type_conformance",
+                *("--phases=examples,fuzzing", "--seed=1", "--generation-database=none"),
+                f"--max-examples={os.environ.get('SCHEMATHESIS_EXAMPLES', 10)}",
+                "--suppress-health-check=all",
+            ],
+            cwd=tmp_path,
+            env=os.environ | {"SCHEMATHESIS_HOOKS": "hooks", "no_proxy": "*"},
+            capture_output=True,
+            text=True,
+        )
+    assert done.returncode == 0, done.stdout + done.stderr
+    assert f"Tested: {len(OPERATIONS)}" in done.stdout
+
+
+HOOKS = """
+import schemathesis
+
+@schemathesis.hook
+def before_call(context, case, kwargs):
+    if isinstance(case.body, dict) and isinstance(case.body.get("wait"), int | float):
+        case.body["wait"] = min(case.body["wait"], 0.01)
+"""
