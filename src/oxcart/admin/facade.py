@@ -58,6 +58,10 @@ class Admin:
         """At once by state and queue, or for dead jobs by task, error and cause; else a scan."""
         return Listing(self._store, self._checked(filter, filters)).count()
 
+    def quick_count(self, filter: JobFilter) -> int | None:
+        """As `count`, but None where that would take a scan."""
+        return Listing(self._store, self._checked(filter, {})).quick_count()
+
     def job(self, id: str) -> JobInfo:
         return Job[Any](self._home, id).info()
 

@@ -79,10 +79,12 @@ class Listing:
                     break
 
     def count(self) -> int:
+        known = self.quick_count()
+        return sum(map(len, self.batches())) if known is None else known
+
+    def quick_count(self) -> int | None:
         sizes = [lane.size for lane in self._lanes("")[1]]
-        if None in sizes:
-            return sum(map(len, self.batches()))
-        return sum(filter(None, sizes))
+        return None if None in sizes else sum(filter(None, sizes))
 
     def _read(self, lane: Lane, position: str, size: int) -> tuple[list[StoredJob], str]:
         if lane.id:

@@ -17,6 +17,7 @@ from oxcart.cli.demo.files import Tree, checksum_line
 from oxcart.cli.demo.hashing import Hashed, build_app, hash_files
 from oxcart.cli.demo.scratch import Scratch, scratch_app
 from oxcart.cli.parameters import Flag
+from oxcart.cli.serve import require_web_extra
 from oxcart.cli.wording import counted, size, span
 from oxcart.errors import ConfigError
 
@@ -29,6 +30,8 @@ def demo(
     /,
     *,
     print_sums: Annotated[Flag, Parameter(name="--print")] = False,
+    serve: Flag = False,
+    port: int = 8400,
 ) -> int:
     """Hash each file in a directory as a job, through a real worker process.
 
@@ -37,7 +40,17 @@ def demo(
     Args:
         directory: By default, Python's standard library.
         print_sums: Print only the sums, as sha256sum does.
+        serve: Run a make-believe shop's jobs under the dashboard instead, until Ctrl-C.
+        port: The dashboard's port.
     """
+    if serve:
+        if directory is not None or print_sums:
+            raise ConfigError("--serve hashes no files; leave out DIR and --print, or --serve")
+        require_web_extra()
+        from oxcart.cli.demo.serving import serve_shop
+
+        serve_shop(port)
+        return 0
     root = sysconfig.get_path("stdlib") if directory is None else directory
     if not (root and Path(root).is_dir()):
         raise ConfigError(f"{root!r} is not a directory; give one, or none for Python's library")
@@ -49,6 +62,7 @@ def demo(
             return int(bool(_summarise(scratch, tree, [])))
         _summarise(scratch, tree, [str(Path(root, "missing-on-purpose.txt"))])
         output.hint("That file was made up, to show what becomes of a job that fails.")
+        output.hint("To watch a lively workload in the dashboard, run `oxcart demo --serve`.")
         return 0
 
 

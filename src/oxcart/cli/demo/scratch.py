@@ -1,7 +1,9 @@
 """An app with a worker process of its own, of which nothing is left afterwards."""
 
+import inspect
 import os
 import secrets
+import shutil
 import signal
 import subprocess
 import sys
@@ -57,7 +59,9 @@ def scratch_app(factory: Callable[[], App]) -> Iterator[Scratch]:
         stack.callback(app.close)
         app.admin.now()  # A store that cannot be reached has nothing to erase.
         stack.callback(app.home.client.store.send, Erase())
-        worker = _start_worker(f"{factory.__module__}:{factory.__name__}", directory)
+        # From a copy, since tracebacks leave out the frames of Oxcart's own package.
+        module = Path(shutil.copy(inspect.getfile(factory), directory)).stem
+        worker = _start_worker(f"{module}:{factory.__name__}", directory)
         stack.callback(_stop_worker, worker)
         stack.callback(_ignore_signals)
         scratch = Scratch(app, directory, worker)

@@ -1,0 +1,52 @@
+"""One job's page, and redriving it with other arguments."""
+
+from fastapi import APIRouter
+from starlette.responses import Response
+
+from oxcart.admin.actions import ALLOWED_STATES
+from oxcart.errors import ConfigError, InvalidValue, NotFound
+from oxcart.web.bodies import check_nesting
+from oxcart.web.dashboard.actions import done
+from oxcart.web.dashboard.bulk import report_text
+from oxcart.web.dashboard.formats import MAX_COLOURED, pretty_json
+from oxcart.web.dashboard.graphs import join_graph
+from oxcart.web.dashboard.timeline import job_timeline
+from oxcart.web.dashboard.view import Operator, Reader, View
+from oxcart.web.problems import Problem
+
+router = APIRouter()
+
+
+@router.get("/jobs/{id:path}")
+def job(view: Reader, id: str) -> Response:
+    return _job_page(view, id)
+
+
+@router.post("/do/redrive-with")
+def redrive_with(view: Operator) -> Response:
+    id, typed = view.form.get("id", ""), view.form.get("args", "")
+    try:
+        check_nesting(typed.encode())
+        report = view.admin.redrive_with(id, typed)
+    except (InvalidValue, ConfigError, NotFound, Problem) as error:
+        return _job_page(view, id, typed, refusal=str(error))
+    return done(view, report_text(report), subject=id)
+
+
+def _job_page(view: View, id: str, typed: str | None = None, refusal: str = "") -> Response:
+    job, now = view.admin.job(id), view.admin.now()
+    if typed is None and job.state == "dead":
+        # An argument that is left out keeps its value, so large ones need not make the trip.
+        small = {name: value for name, value in job.args.items() if len(str(value)) < MAX_COLOURED}
+        typed = pretty_json(small)
+    return view.page(
+        "job.html",
+        422 if refusal else 200,
+        job=job,
+        now=now,
+        timeline=job_timeline(job, now),
+        graph=join_graph(view, job),
+        actions=[action for action, states in ALLOWED_STATES.items() if job.state in states],
+        typed=typed,
+        refusal=refusal,
+    )

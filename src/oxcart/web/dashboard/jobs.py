@@ -1,0 +1,68 @@
+"""The list of jobs, and the search that leads to one."""
+
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+
+from fastapi import APIRouter
+from starlette.responses import RedirectResponse, Response
+
+from oxcart.admin import JobFilter
+from oxcart.admin.actions import ALLOWED_STATES
+from oxcart.errors import ConfigError, NotFound
+from oxcart.record import State
+from oxcart.web.dashboard.view import Reader
+from oxcart.web.site import site_of
+
+FIELDS = ("state", "queue", "task", "error", "message", "key", "group", "cause", "flow")
+TABS: tuple[State, ...] = ("ready", "running", "delayed", "blocked", "done", "dead", "cancelled")
+
+router = APIRouter()
+
+
+def given_filters(fields: Mapping[str, str]) -> dict[str, str]:
+    """A blank field of a form is no filter."""
+    return {name: fields[name] for name in FIELDS if fields.get(name, "").strip()}
+
+
+def job_filter(filters: dict[str, str]) -> JobFilter:
+    return JobFilter(ids=None, until=None, **filters)
+
+
+@router.get("/jobs")
+def jobs(view: Reader, cursor: str = "") -> Response:
+    admin, filters = view.admin, given_filters(view.request.query_params)
+    wanted = job_filter(filters)
+    tab_counts = admin.counts(wanted.queue)
+    return view.page(
+        "jobs.html",
+        filters=filters,
+        cursor=cursor,
+        page=admin.page(wanted, cursor),
+        matches=admin.quick_count(wanted),
+        tabs={state: tab_counts[state] for state in TABS},
+        is_narrowed=bool(filters.keys() - {"state", "queue"}),
+        queues=[queue.name for queue in admin.queues()],
+        tasks=sorted(site_of(view.request).app.home.registry.tasks),
+        actions=[
+            action
+            for action, states in ALLOWED_STATES.items()
+            if wanted.state in states or (not wanted.state and action != "purge")
+        ],
+    )
+
+
+@router.get("/find")
+def find(view: Reader, q: str = "") -> Response:
+    """Go to the job, flow, queue or schedule of that id or name; else to that task's jobs."""
+    admin, text = view.admin, q.strip()
+    readers: dict[str, Callable[[str], object]] = {
+        "jobs": admin.job,
+        "flows": admin.flow,
+        "queues": admin.queue,
+        "schedules": admin.schedule,
+    }
+    for section, read in readers.items() if text else ():
+        with suppress(NotFound, ConfigError):
+            read(text)
+            return RedirectResponse(view.url(section, text), 303)
+    return RedirectResponse(view.url("jobs", task=text), 303)

@@ -1,0 +1,37 @@
+"""A flow's jobs, from its trail of endings and its list of those that are unfinished or dead."""
+
+from datetime import datetime
+from typing import NamedTuple
+
+from oxcart.admin import Admin, JobFilter
+from oxcart.info import FlowInfo, JobInfo
+
+MOST_LISTED = 50
+
+
+class Member(NamedTuple):
+    id: str
+    task: str
+    state: str
+    started_at: datetime | None
+    finished_at: datetime | None
+    failures: int
+    remark: str
+
+
+def members_of(admin: Admin, flow: FlowInfo) -> list[Member]:
+    """In the order in which they started. A redriven job appears once, as it is now."""
+    members = {
+        s.job: Member(s.job, s.task, s.state, s.started_at, s.finished_at, s.failures, s.remark)
+        for s in flow.trail
+    }
+    for job in admin.page(JobFilter(flow=flow.id), limit=MOST_LISTED).items:
+        members[job.id] = as_member(job)
+    return sorted(members.values(), key=lambda m: (not m.started_at, m.started_at or 0, m.id))
+
+
+def as_member(job: JobInfo) -> Member:
+    error = job.errors[-1] if job.errors and job.state != "done" else None
+    failures = job.attempts - (job.state in ("running", "done"))
+    remark = f"{error.type}: {error.message}" if error else ""
+    return Member(job.id, job.task, job.state, job.started_at, job.finished_at, failures, remark)

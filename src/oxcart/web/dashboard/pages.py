@@ -1,0 +1,101 @@
+"""The pages that show what `app.admin` gives much as it comes."""
+
+from fastapi import APIRouter, Request
+from starlette.responses import Response
+
+from oxcart.admin import FlowFilter, JobFilter
+from oxcart.admin.filters import FLOW_KINDS, FLOW_STATES
+from oxcart.web.dashboard.graphs import flow_graph
+from oxcart.web.dashboard.members import members_of
+from oxcart.web.dashboard.timeline import Scale
+from oxcart.web.dashboard.view import Reader, View
+
+MOST_CAUSES = 50
+RUNS_IN_A_ROW = 20
+
+router = APIRouter()
+
+
+@router.get("/queues")
+def queues(view: Reader) -> Response:
+    admin = view.admin
+    return view.page("queues.html", queues=admin.queues(), workers=admin.workers(jobs=False))
+
+
+@router.get("/queues/{name:path}")
+def queue(view: Reader, name: str) -> Response:
+    admin = view.admin
+    return view.page(
+        "queue.html",
+        queue=admin.queue(name),
+        totals=admin.metrics(history=False).totals.get(name, {}),
+        workers=admin.workers(jobs=False),
+        jobs={
+            state: admin.page(JobFilter(queue=name, state=state), limit=5).items
+            for state in ("running", "ready", "delayed", "dead")
+        },
+    )
+
+
+@router.get("/dead")
+def dead(view: Reader) -> Response:
+    return view.page("dead.html", causes=view.admin.causes(MOST_CAUSES), most=MOST_CAUSES)
+
+
+@router.get("/schedules")
+def schedules(view: Reader, cursor: str = "") -> Response:
+    page = view.admin.schedule_page(cursor, limit=20)
+    runs = {each.name: view.admin.runs(each.name, RUNS_IN_A_ROW) for each in page.items}
+    return view.page("schedules.html", page=page, cursor=cursor, runs=runs, slots=RUNS_IN_A_ROW)
+
+
+@router.get("/schedules/{name:path}")
+def schedule(view: Reader, name: str) -> Response:
+    schedule, runs, now = view.admin.schedule(name), view.admin.runs(name), view.admin.now()
+    took = [((run.finished_at or now) - run.created_at).total_seconds() for run in runs]
+    return view.page("schedule.html", schedule=schedule, runs=runs, took=took)
+
+
+@router.get("/flows")
+def flows(view: Reader, cursor: str = "") -> Response:
+    query = view.request.query_params
+    filters = {name: query[name] for name in vars(FlowFilter()) if query.get(name, "").strip()}
+    return view.page(
+        "flows.html",
+        page=view.admin.flow_page(FlowFilter(**filters), cursor),
+        filters=filters,
+        cursor=cursor,
+        kinds=FLOW_KINDS,
+        states=FLOW_STATES,
+    )
+
+
+@router.get("/flows/{id:path}")
+def flow(view: Reader, id: str) -> Response:
+    flow = view.admin.flow(id)
+    members = members_of(view.admin, flow)
+    return view.page(
+        "flow.html",
+        flow=flow,
+        members=members,
+        graph=flow_graph(view, flow, members),
+        scale=Scale(flow.created_at, flow.finished_at or view.admin.now()),
+    )
+
+
+@router.get("/workers")
+def workers(view: Reader) -> Response:
+    return view.page("workers.html", workers=view.admin.workers())
+
+
+@router.get("/health")
+def health(view: Reader) -> Response:
+    """It must answer when the store does not."""
+    checks = view.admin.doctor()
+    render = view.bare_page if any(check.level == "error" for check in checks) else view.page
+    return render("health.html", checks=checks, location=view.admin.location)
+
+
+@router.get("/sign-in")
+def sign_in(request: Request, failed: str = "", next: str = "") -> Response:
+    return View(request).bare_page("sign_in.html", failed=failed, next=next)

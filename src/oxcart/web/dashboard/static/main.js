@@ -1,0 +1,49 @@
+// Every page works without these modules. They keep it fresh and save some steps.
+import "./actions.js";
+import "./keys.js";
+import "./live.js";
+import { localiseTimes, timeOf } from "./times.js";
+
+const NOTICE_MS = 8000;
+
+localiseTimes(document);
+setTimeout(() => document.getElementById("notice")?.remove(), NOTICE_MS);
+document.querySelector("#nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+
+document.getElementById("theme").addEventListener("click", () => {
+  const { dataset } = document.documentElement;
+  const isDark = dataset.theme ? dataset.theme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
+  dataset.theme = isDark ? "light" : "dark";
+  localStorage.setItem("oxcart-theme", dataset.theme);
+});
+
+document.addEventListener("click", async ({ target }) => {
+  if (target.matches("[data-copy]")) await copy(target);
+  if (target.matches("[data-choose]")) chooseLanguage(target);
+});
+
+async function copy(button) {
+  const text = button.previousElementSibling;
+  // There is no clipboard over plain HTTP, except on localhost.
+  if (!navigator.clipboard) return getSelection().selectAllChildren(text);
+  await navigator.clipboard.writeText(text.textContent);
+  button.textContent = "Copied";
+  setTimeout(() => (button.textContent = "Copy"), 1500);
+}
+
+function chooseLanguage(chosen) {
+  for (const button of chosen.parentElement.children) button.ariaPressed = button === chosen;
+  for (const sample of document.querySelectorAll("[data-language]")) {
+    sample.hidden = sample.dataset.language !== chosen.dataset.choose;
+  }
+}
+
+const tip = Object.assign(document.createElement("div"), { id: "tip", hidden: true });
+document.body.append(tip);
+document.addEventListener("pointermove", ({ target, clientX, clientY }) => {
+  tip.hidden = !target.dataset?.tip;
+  if (tip.hidden) return;
+  tip.textContent = `${timeOf(target.dataset.at, "date")}\n${target.dataset.tip}`;
+  tip.style.left = `${Math.max(4, Math.min(clientX + 14, innerWidth - tip.offsetWidth - 20))}px`;
+  tip.style.top = `${clientY - tip.offsetHeight - 10}px`;
+});
