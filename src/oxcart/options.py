@@ -118,6 +118,8 @@ def whole_number(value: object, name: str, least: int, most: int) -> int:
 
 
 def _label(value: object, name: str) -> str:
+    if type(value) is str and 0 < len(value) <= MAX_LABEL_LENGTH and value.isprintable():
+        return value
     if value is None:
         return ""
     text = str(value) if isinstance(value, int) else value
@@ -125,7 +127,7 @@ def _label(value: object, name: str) -> str:
         raise ConfigError(
             f"{name}={value!r:.80} must be a string of 1 to {MAX_LABEL_LENGTH} characters"
         )
-    if not text.isprintable() and re.search("[\0\ud800-\udfff]", text):
+    if re.search("[\0\ud800-\udfff]", text):
         raise ConfigError(f"{name}={value!r:.80} must be text, with no NUL or lone surrogate")
     return text
 

@@ -3,7 +3,9 @@
 from collections.abc import Iterator
 from typing import NamedTuple
 
-from oxcart.record import Jobs, Plan, Traits
+from msgspec.structs import replace
+
+from oxcart.record import Jobs, Key, Plan, Traits
 from oxcart.store.contract import PAGE
 
 PAGE_BYTES = 1024 * 1024
@@ -47,7 +49,7 @@ class Page:
         """Add a job without parents, and say whether the page is full."""
         jobs = self._last
         if jobs is None or jobs.traits is not traits:
-            jobs = self._set_for(traits)
+            jobs = self._keyed_set_for(traits, traits.key) if traits.key else self._set_for(traits)
         jobs.ids.append(job_id)
         jobs.args.append(args)
         self._weight += 1
@@ -70,14 +72,27 @@ class Page:
 
     def _set_for(self, traits: Traits) -> Jobs:
         # Order matters only within a lane, so a job may join its lane's latest set.
-        lane = (traits.queue, traits.priority, traits.group)
-        jobs = self._lanes.get(lane)
-        if jobs is None or traits.key or jobs.traits != traits:
-            if self._loose is None:
-                self._loose = []
-                self.plans.append(Plan(self._loose))
-            jobs = self._lanes[lane] = Jobs(traits, [], [])
-            self._loose.append(jobs)
-            self._weight += 1
-        self._last = None if traits.key else jobs
+        jobs = self._lanes.get((traits.queue, traits.priority, traits.group))
+        self._last = jobs if jobs and jobs.traits == traits else self._new_set(traits)
+        return self._last
+
+    def _keyed_set_for(self, traits: Traits, key: Key) -> Jobs:
+        # Keys cross lanes, so it may only join the very latest set.
+        self._last = None
+        jobs = self._loose[-1] if self._loose else None
+        if jobs and (first := jobs.traits.key) and key.mode in ("unique", "throttle"):
+            same_rule = first.mode == key.mode and first.window == key.window
+            if same_rule and jobs.traits == replace(traits, key=first):
+                jobs.keys = jobs.keys or [first.name]
+                jobs.keys.append(key.name)
+                return jobs
+        return self._new_set(traits)
+
+    def _new_set(self, traits: Traits) -> Jobs:
+        if self._loose is None:
+            self._loose = []
+            self.plans.append(Plan(self._loose))
+        jobs = self._lanes[traits.queue, traits.priority, traits.group] = Jobs(traits, [], [])
+        self._loose.append(jobs)
+        self._weight += 1
         return jobs

@@ -264,24 +264,21 @@ def _as_parent(parent: object) -> Call[Any] | str:
 
 
 def _with_changes(traits: Traits, given: dict[str, Any], merged: dict[str, Any]) -> Traits:
-    if "delay" in given and "at" in given:
-        raise ConfigError("delay= and at= both say when the job is due; give one")
-    changes: dict[str, Any] = {}
-    rules = {}
+    traits = replace(traits)
     for name, value in given.items():
-        if name in RULE_NAMES:
-            rules[name] = value
-        elif name in ("key", "dedupe"):
-            key, dedupe = merged.get("key"), merged.get("dedupe", DEFAULT_DEDUPE)
-            changes["key"] = dedupe.key(traits.task, key) if key else None
+        if name in ("key", "dedupe"):
+            key = merged.get("key")
+            traits.key = merged.get("dedupe", DEFAULT_DEDUPE).key(traits.task, key) if key else None
+        elif name in ("group", "queue", "priority"):
+            setattr(traits, name, value)
         elif name in ("delay", "at"):
-            changes |= {"delay": 0, "at": 0, name: value}
+            if "delay" in given and "at" in given:
+                raise ConfigError("delay= and at= both say when the job is due; give one")
+            traits.delay, traits.at = given.get("delay", 0), given.get("at", 0)
         elif name == "expires":
-            changes["expires_in"], changes["expires_at"] = value
+            traits.expires_in, traits.expires_at = value
         elif name == "even_if_failed":
-            changes["tolerant"] = value
-        elif name != "after":
-            changes[name] = value
-    if rules:
-        changes["options"] = with_options(traits.options, **rules)
-    return replace(traits, **changes)
+            traits.tolerant = value
+        elif name in RULE_NAMES:
+            traits.options = with_options(traits.options, **{name: value})
+    return traits

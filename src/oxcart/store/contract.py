@@ -122,6 +122,8 @@ class Done(Value):
     keep: int
     ids: list[str]
     results: list[str]
+    task: str = ""
+    """If they all have the same, it saves looking that up for their flows' trails."""
 
 
 class Outcome(Value):

@@ -41,7 +41,7 @@ class Report:
 
     def __init__(self, holder: str) -> None:
         self.exchange = Exchange(holder)
-        self.done: dict[tuple[int, str, int], Done] = {}
+        self.done: dict[tuple[int, str, int, str], Done] = {}
         self.jobs = 0
         self.load = 0
         self.resent = False
@@ -81,11 +81,12 @@ class Holder:
         """The finished jobs whose outcomes the store has yet to confirm."""
         return {id for report in (self._open, *self._full, *self._sending) for id in report.ids()}
 
-    def succeed(self, claim: Claim, keep: int, result: str) -> None:
-        report, key = self._open, (claim.number, claim.record.queue, keep)
+    def succeed(self, claim: Claim, keep: int, result: str, task: str = "") -> None:
+        report, key = self._open, (claim.number, claim.record.queue, keep, task)
         done = report.done.get(key)
         if done is None:
-            done = report.done[key] = Done(key[1], claim.number, claim.started_at, keep, [], [])
+            done = Done(key[1], claim.number, claim.started_at, keep, [], [], task)
+            report.done[key] = done
             report.exchange.done.append(done)
         done.ids.append(claim.id)
         done.results.append(result)
@@ -108,7 +109,7 @@ class Holder:
         self._hand_off(claim, plans)
         if stop:
             self._open.exchange.remarks[claim.id] = stop
-        self.succeed(claim, keep, result)
+        self.succeed(claim, keep, result, claim.record.task if claim.extras.flow else "")
 
     def record(self, claim: Claim, outcome: Outcome) -> None:
         if outcome.state == "dead":

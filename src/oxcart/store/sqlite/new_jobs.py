@@ -10,7 +10,6 @@ from oxcart.store.sqlite.ending import cancel_job
 from oxcart.store.sqlite.flows import add_members, flows_of, keep_plan
 from oxcart.store.sqlite.jobs import (
     INLINE_BYTES,
-    encode_extras,
     is_large,
     load_job,
     replace_args,
@@ -18,10 +17,10 @@ from oxcart.store.sqlite.jobs import (
     save_payload,
 )
 from oxcart.store.sqlite.joins import attach, reconsider
-from oxcart.store.sqlite.keys import debounced_due, key_entry, take_key
+from oxcart.store.sqlite.keys import debounced_due, key_entry, take_free_keys, take_key
 from oxcart.store.sqlite.queues import add_to_count, add_to_total
-from oxcart.store.sqlite.rows import Job, Placement, encode
-from oxcart.store.sqlite.timers import set_job_timers
+from oxcart.store.sqlite.rows import Job, Placement, decode, encode
+from oxcart.store.sqlite.timers import set_timers
 from oxcart.store.sqlite.transaction import Transaction
 from oxcart.store.sqlite.waiting import leave_state, make_due, wait_until
 
@@ -41,6 +40,12 @@ def _new_extras(tx: Transaction, traits: Traits, placement: Placement) -> JobExt
     )
 
 
+def _extras_of_each(jobs: Jobs, extras: JobExtras) -> list[str]:
+    if not (jobs.keys and extras.key):
+        return [encode(extras)] * len(jobs.ids)
+    return [encode(replace(extras, key=replace(extras.key, name=name))) for name in jobs.keys]
+
+
 def _insert(
     tx: Transaction,
     jobs: Jobs,
@@ -49,25 +54,25 @@ def _insert(
     state: State,
     places: Sequence[int],
 ) -> None:
-    """`record` and `extras` are the jobs', but for what depends on their arguments."""
-    large: dict[str, str] = {}
-    inline = jobs.args
+    """`record` and `extras` are the jobs', but for their arguments and the names of their keys."""
+    inline, all_extras = list(jobs.args), _extras_of_each(jobs, extras)
     if max(map(len, inline)) > INLINE_BYTES // 4:
-        large = {id: args for id, args in zip(jobs.ids, inline, strict=True) if is_large(args)}
-        inline = ["" if id in large else args for id, args in zip(jobs.ids, inline, strict=True)]
+        for index, args in enumerate(jobs.args):
+            if is_large(args):
+                save_payload(tx, jobs.ids[index], args)
+                marked = replace(decode(all_extras[index], JobExtras), large=True)
+                inline[index], all_extras[index] = "", encode(marked)
+    opening = encode(record).removesuffix('""]')
     tx.run_for(
-        """INSERT INTO app_job (id, queue, state, place, extras, record)
-        SELECT column1, ?1, ?2, column2, nullif(?3, '{}'), ?4 || json_quote(column3) || ']'
+        """INSERT OR FAIL INTO app_job (id, queue, state, place, extras, record)
+        SELECT column1, ?1, ?2, column2, CASE WHEN column3 != '{}' THEN column3 END, column4
         FROM {rows}""",
-        [record.queue, state, encode(extras), encode(record).removesuffix('""]')],
+        [record.queue, state],
         jobs.ids,
         places,
-        inline,
+        all_extras,
+        [f"{opening}{encode(args)}]" for args in inline],
     )
-    for id, args in large.items():
-        save_payload(tx, id, args)
-        marked = encode_extras(replace(extras, large=True))
-        tx.run("UPDATE app_job SET extras = ? WHERE id = ?", marked, id)
 
 
 def _store(
@@ -85,7 +90,7 @@ def _store(
     for flow in flows_of(tx, placement):
         add_members(tx, flow, ids)
     if extras.expires_at:
-        set_job_timers(tx, ids, extras.expires_at)
+        set_timers(tx, "job", ids, extras.expires_at)
     if not (traits.after or behind):
         state, places = make_due(tx, queue, ids, traits.priority, traits.group, due)
         _insert(tx, jobs, record, extras, state, places)
@@ -117,15 +122,18 @@ def add_jobs(
     tx: Transaction, jobs: Jobs, placement: Placement, aliases: dict[str, str]
 ) -> Plan | None:
     """Notes in `aliases` a job that its key keeps out. Returns a plan that must follow, if any."""
-    if not jobs.ids:
-        return None
-    key, id, due = jobs.traits.key, jobs.ids[0], jobs.traits.at or tx.now + jobs.traits.delay
-    if not key:
-        return _store(tx, jobs, placement, aliases, due)
-    entry = key_entry(tx, key.name)
-    if entry and key.mode in ("unique", "throttle"):
-        aliases[id] = entry.owner
-        return None
+    key, due = jobs.traits.key, jobs.traits.at or tx.now + jobs.traits.delay
+    if key and key.mode in ("debounce", "replace"):
+        return _add_newer_job(tx, jobs, key, placement, aliases, due)
+    if key:
+        jobs = take_free_keys(tx, jobs, key, aliases)
+    return _store(tx, jobs, placement, aliases, due) if jobs.ids else None
+
+
+def _add_newer_job(
+    tx: Transaction, jobs: Jobs, key: Key, placement: Placement, aliases: dict[str, str], due: int
+) -> Plan | None:
+    id, entry = jobs.ids[0], key_entry(tx, key.name)
     owner = load_job(tx, entry.owner) if entry and not entry.expires else None
     behind = ""
     if key.mode == "debounce":

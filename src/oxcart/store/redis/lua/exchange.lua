@@ -18,4 +18,4 @@ local claims = claim_jobs(request.holder, take)
 reply.backlog = needs_concluding and rare.conclude()
 if #claims.ids < take.limit or take.limit == 0 then reply.next_due = next_visit(take) end
 if #claims.ids == 0 then return pack(reply) end
-return with_field(pack(reply), 'claims', packed_claims(claims.ids, claims.records, claims.extras))
+return with_claims(reply, claims.ids, claims.records, claims.extras)

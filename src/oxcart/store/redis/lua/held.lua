@@ -21,4 +21,4 @@ for i = 1, #scan[2] / 2 do
   end
 end
 if #ids == 0 then return pack(reply) end
-return with_field(pack(reply), 'claims', packed_claims(ids, records, extras))
+return with_claims(reply, ids, records, extras)

@@ -109,6 +109,7 @@ local function add_scored(zset, members, score, step)
 end
 
 local function set_all(hash, fields, value)
+  if #fields == 1 then return call('HSET', hash, fields[1], value) end
   local items = {}
   for i = 1, #fields do
     items[2 * i - 1], items[2 * i] = fields[i], value
@@ -137,9 +138,18 @@ local function pop_lowest(zset, count)
   return members, more
 end
 
+local last_number, last_reserved, numbers_taken = 0, 0, 0
+
 -- The first of `count` numbers that nothing has had before.
 local function next_numbers(count)
-  return call('HINCRBY', root, 'sequence', count) - count + 1
+  if last_number + count > last_reserved then
+    -- A script that keeps asking gets ever more in advance.
+    local reserve = math.max(count, math.min(numbers_taken, PAGE))
+    last_reserved = call('HINCRBY', root, 'sequence', reserve)
+    last_number = last_reserved - reserve
+  end
+  last_number, numbers_taken = last_number + count, numbers_taken + count
+  return last_number - count + 1
 end
 
 local function set_timer(kind, name, time)

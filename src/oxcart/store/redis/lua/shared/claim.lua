@@ -40,10 +40,7 @@ local function queue_allowance(queue)
 end
 
 -- A job with extras may have expired, or be a retry whose group must not start anything now.
-local function may_start(queue, id, packed, took_slot, any_resting)
-  if not (packed:find('expires_at', 1, true) or not took_slot and packed:find('group', 1, true)) then
-    return true
-  end
+local function may_start(queue, id, took_slot, any_resting)
   local job = job_from(id, load('jobs', id), 'running')
   local group, expires_at = job.extras.group, job.extras.expires_at
   if expires_at and expires_at <= now then
@@ -68,7 +65,11 @@ local function start_jobs(queue, limit, any_resting, claims)
   local ids, extras, offset = {}, claims.extras, #claims.ids
   for i = 1, #popped do
     local id, packed = popped[i], all_extras[i]
-    if not packed or rare.may_start(queue, id, packed, fresh and fresh[id], any_resting) then
+    local took_slot = fresh and fresh[id]
+    -- Searching is cheaper than unpacking, and a false match only costs the closer look.
+    local is_doubtful = packed
+      and (packed:find('expires_at', 1, true) or not took_slot and packed:find('group', 1, true))
+    if not is_doubtful or rare.may_start(queue, id, took_slot, any_resting) then
       local number = #ids + 1
       ids[number], claims.ids[offset + number], claims.records[offset + number] = id, id, records[i]
       if packed then

@@ -41,10 +41,10 @@ local function end_flow(flow)
   if flow.state == 'done' then add_callback(flow, 'success') end
 end
 
-local function write_flow(flow)
+local function review_flow(flow, written)
   local ended = (flow.done or 0) + (flow.dead or 0) + (flow.cancelled or 0)
   if flow.state == 'running' and (flow.total or 0) + (flow.holds or 0) == ended then end_flow(flow) end
-  save('flows', flow.id, flow)
+  written[flow.id] = flow
   if is_unfinished(flow) or flow.pinned or (flow.buried or 0) > 0 then return end
   local retired = prefix .. 'retired'
   call('ZADD', retired, 'NX', now + (flow.keep or KEEP_FLOW), flow.id)
@@ -53,12 +53,22 @@ end
 
 -- Runs go last, since the end of another flow may add callbacks to them.
 local function write_flows()
+  local written, items, next_flow, next_run = {}, {}, 1, 1
   while true do
-    local flow = table.remove(changed_flows, 1) or table.remove(changed_runs, 1)
-    if not flow then return end
+    local flow = changed_flows[next_flow] or changed_runs[next_run]
+    if not flow then break end
+    if changed_flows[next_flow] then next_flow = next_flow + 1 else next_run = next_run + 1 end
     is_changed[flow.id] = nil
-    if flow_cache[flow.id] then write_flow(flow) end
+    if flow_cache[flow.id] then review_flow(flow, written) end
   end
+  changed_flows, changed_runs = {}, {}
+  for id, flow in pairs(written) do
+    if flow_cache[id] then
+      items[#items + 1] = id
+      items[#items + 1] = pack(flow)
+    end
+  end
+  call_with('HSET', prefix .. 'flows', items)
 end
 
 -- Each takes a step within `budget`, and returns what that cost and whether the item is finished.

@@ -42,17 +42,32 @@ local function unpair(extras)
   return predecessor and predecessor.id
 end
 
-local function settle(queue, id, extras, how, result, remark)
+local function settle(id, extras, how, result, remark)
   local state = how.state
-  if extras.group and (how.running or extras.started) then free_slot(queue, extras.group) end
   if extras.key then free_key(extras.key, id, state == 'done', unpair(extras)) end
   if extras.expires_at then clear_timer('job', id) end
   if extras.cancel then call('SREM', prefix .. 'cancelling', id) end
   if extras.flow or extras.run then
-    each_flow(extras, count_ending, id, extras, state, how.started_at, remark)
+    each_flow(extras, count_ending, id, extras, how, remark)
     if extras.final and state == 'done' then call('HSET', prefix .. 'results', extras.flow, result) end
   end
-  tell_dependants(id, extras, how.deleted and 'deleted' or state, state == 'done' and result or '')
+  if extras.dependants then
+    tell_dependants(id, extras, how.deleted and 'deleted' or state, state == 'done' and result or '')
+  end
+end
+
+-- Frees what the jobs held, and tells what waits for them.
+local function settle_all(queue, ids, all_extras, results, how)
+  local groups = {}
+  for i = 1, #all_extras do
+    local extras = all_extras[i]
+    if extras and (how.running or extras.started) then groups[#groups + 1] = extras.group end
+  end
+  if #groups > 0 then free_slots(queue, groups) end
+  preload_flows(all_extras)
+  for i = 1, #all_extras do
+    if all_extras[i] then settle(ids[i], all_extras[i], how, results[i], how.remarks[ids[i]] or '') end
+  end
 end
 
 local function retain(queue, ids, state, keep)
@@ -64,7 +79,7 @@ local function retain(queue, ids, state, keep)
 end
 
 -- The jobs have left the zset of their last state. `how` has:
---   state, started_at
+--   state, task, started_at
 --   running  they were running, so they have their group slots
 --   keep     how long they stay, 0 to remove them, nil for dead jobs
 --   deleted  for the dependants' sake
@@ -74,8 +89,10 @@ local function end_jobs(queue, ids, all_extras, results, how)
   add_to_total(queue, how.state, #ids)
   if how.running and limits_of(queue).concurrency then rare.notify(queue) end
   for i = 1, #all_extras do
-    local id = ids[i]
-    if all_extras[i] then rare.settle(queue, id, all_extras[i], how, results[i], how.remarks[id] or '') end
+    if all_extras[i] then
+      rare.settle_all(queue, ids, all_extras, results, how)
+      break
+    end
   end
   if how.keep == 0 then return remove_jobs(ids, all_extras) end
   local endings, ending = {}, { how.state, how.started_at, now, '' }
@@ -92,7 +109,7 @@ local function end_jobs(queue, ids, all_extras, results, how)
 end
 
 local function end_job(job, result, remark, how)
-  how.running = job.state == 'running'
+  how.task, how.running = job.record[TASK], job.state == 'running'
   how.started_at = job.started_at or 0
   how.remarks = { [job.id] = remark }
   leave_state(job)

@@ -17,6 +17,18 @@ local function load_flow(id)
   return id and flow_cache[id] or nil
 end
 
+-- One read for the flows of many jobs.
+local function preload_flows(all_extras)
+  local ids = {}
+  for i = 1, #all_extras do
+    local id = all_extras[i] and all_extras[i].flow
+    if id and flow_cache[id] == nil then ids[#ids + 1], flow_cache[id] = id, false end
+  end
+  for i, packed in ipairs(values_of(prefix .. 'flows', ids)) do
+    flow_cache[ids[i]] = packed and unpack_value(packed)
+  end
+end
+
 local function mark_changed(flow)
   if is_changed[flow.id] then return end
   needs_concluding, is_changed[flow.id] = true, true
@@ -63,7 +75,8 @@ local function shorten(text)
   return (text:sub(1, 201):gsub('[^\128-\191][\128-\191]*$', ''))
 end
 
-local function count_ending(flow, id, extras, state, started_at, remark)
+local function count_ending(flow, id, extras, how, remark)
+  local state = how.state
   adjust(flow.id, state, 1)
   if state == 'dead' then
     adjust(flow.id, 'buried', 1)
@@ -72,9 +85,8 @@ local function count_ending(flow, id, extras, state, started_at, remark)
   end
   flow.trail = flow.trail or {}
   if #flow.trail < (state == 'done' and TRAIL_LIMIT / 2 or TRAIL_LIMIT) then
-    local record = load('jobs', id)
-    local task = record and record[TASK] or LOST_TASK
-    table.insert(flow.trail, { id, task, state, started_at, now, extras.failures or 0, shorten(remark) })
+    local task = how.task or (load('jobs', id) or {})[TASK] or LOST_TASK
+    table.insert(flow.trail, { id, task, state, how.started_at, now, extras.failures or 0, shorten(remark) })
   end
 end
 

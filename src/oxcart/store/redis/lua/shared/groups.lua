@@ -43,6 +43,11 @@ local function take_turn(queue, group, share, slots_used, any_resting)
     rest_group(queue, group, again)
     return {}, false
   end
+  if free == 1 then
+    local first = call('ZPOPMIN', line_of(queue, group))[1]
+    log_group_starts(queue, group, first and 1 or 0)
+    return { first }, false
+  end
   local ids, more = pop_lowest(line_of(queue, group), allowed)
   log_group_starts(queue, group, #ids)
   return ids, more and #ids < free

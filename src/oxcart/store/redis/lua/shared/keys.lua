@@ -16,9 +16,36 @@ local function save_key_entry(name, entry)
   if entry.expires then set_timer('key', name, entry.expires) end
 end
 
+local function new_key_entry(claim, owner)
+  return { owner = owner, expires = claim.mode == 'throttle' and now + (claim.window or 0) or nil }
+end
+
 local function take_key(claim, owner)
-  local expires = claim.mode == 'throttle' and now + (claim.window or 0) or nil
-  save_key_entry(claim.name, { owner = owner, expires = expires })
+  save_key_entry(claim.name, new_key_entry(claim, owner))
+end
+
+-- For keys that keep a repeat out. Returns the jobs that got theirs, and notes the rest in `aliases`.
+local function take_free_keys(jobs, aliases)
+  local claim = jobs.traits.key
+  local names = jobs.keys or { claim.name }
+  local stored, entry = values_of(prefix .. 'keys', names), new_key_entry(claim, '')
+  local ids, args, taken, owners, entries = {}, {}, {}, {}, {}
+  for i, name in ipairs(names) do
+    local id, owner = jobs.ids[i], owners[name]
+    if not owner and stored[i] then
+      local old = unpack_value(stored[i])
+      owner = (not old.expires or key_entry(name)) and old.owner
+    end
+    aliases[id] = owner or nil
+    if not owner then
+      local number = #ids + 1
+      ids[number], args[number], taken[number], owners[name], entry.owner = id, jobs.args[i], name, id, id
+      entries[2 * number - 1], entries[2 * number] = name, pack(entry)
+      if entry.expires then set_timer('key', name, entry.expires) end
+    end
+  end
+  call_with('HSET', prefix .. 'keys', entries)
+  return { traits = jobs.traits, ids = ids, args = args, keys = taken }
 end
 
 -- `heir` is the unfinished job or flow that a cancelled successor was waiting behind.

@@ -66,7 +66,7 @@ local function record_done(done)
   call_with('HDEL', own_claims(), ids)
   call_with('ZREM', key('running', done.queue), ids)
   end_jobs(done.queue, ids, all_extras, results, {
-    state = 'done', running = true, started_at = done.started_at, keep = done.keep,
+    state = 'done', task = done.task, running = true, started_at = done.started_at, keep = done.keep,
     remarks = request.remarks or {},
   })
   for _, id in ipairs(cancelled) do

@@ -1,4 +1,4 @@
--- Builds a reply around values that are packed already, without unpacking them.
+-- Replies that are built around values that are packed already.
 
 local EMPTY_MAP = '\128'
 
@@ -15,10 +15,14 @@ local function with_field(packed, name, value)
   return string.char(packed:byte(1) + 1) .. packed:sub(2) .. pack(name) .. value
 end
 
-local function packed_claims(ids, records, extras)
-  return packed_map({
-    pack('ids'), pack(ids),
-    pack('records'), packed_array(records),
-    pack('extras'), packed_map(extras),
-  })
+-- `extras` alternates packed ids and packed Extras.
+local function with_claims(reply, ids, records, extras)
+  local opening = with_field(pack(reply), 'claims', struct.pack('>BI4', 0xdf, 3))
+  -- Lua hashes every string that it makes, so the records are joined once, with all the rest.
+  local parts = { opening, pack('ids', ids, 'records'), struct.pack('>BI4', 0xdd, #records) }
+  for i = 1, #records do parts[3 + i] = records[i] end
+  parts[#parts + 1] = pack('extras') .. struct.pack('>BI4', 0xdf, #extras / 2)
+  local offset = #parts
+  for i = 1, #extras do parts[offset + i] = extras[i] end
+  return table.concat(parts)
 end

@@ -7,12 +7,15 @@ local function due_from(traits)
 end
 
 local function new_extras(traits, placement)
-  return {
-    group = traits.group, key = traits.key, tolerant = traits.tolerant, final = traits.final,
-    expires_at = traits.expires_at or traits.expires_in and now + traits.expires_in,
-    keep_dead = traits.keep_dead, on_dead = traits.on_dead and true,
-    flow = placement.flow, run = placement.run, source = placement.source,
-  }
+  local extras = { flow = placement.flow, group = traits.group, key = traits.key, final = traits.final }
+  if placement.run or placement.source then extras.run, extras.source = placement.run, placement.source end
+  if traits.expires_at or traits.expires_in then
+    extras.expires_at = traits.expires_at or now + traits.expires_in
+  end
+  if traits.tolerant or traits.keep_dead or traits.on_dead then
+    extras.tolerant, extras.keep_dead, extras.on_dead = traits.tolerant, traits.keep_dead, traits.on_dead and true
+  end
+  return extras
 end
 
 local function store_extras(jobs, extras)
@@ -173,8 +176,8 @@ local function add_plan(plan, inherited)
     run = plan.run or inherited.run,
     source = inherited.source,
   }
-  local aliases, stopping = {}, false
-  each_flow(placement, function(flow) stopping = stopping or flow.stopping end)
+  local aliases, flow, run = {}, load_flow(placement.flow), load_flow(placement.run)
+  local stopping = flow and flow.stopping or run and run.stopping
   local receipt = plan.once and key_entry(plan.once.name)
   if receipt then
     for i, id in ipairs(ids_of(plan)) do aliases[id] = receipt.ids[i] end

@@ -9,13 +9,20 @@ local function band_of(priority)
 end
 
 local function line_of(queue, group)
-  return key('line', queue .. ' ' .. group)
+  return prefix .. 'line:' .. queue .. ' ' .. group
 end
 
 local function offer_turn(queue, group, turn)
   turn = turn or next_numbers(1)
   call('ZADD', key('turns', queue), 'NX', turn, group)
   notify(queue, turn)
+end
+
+local function offer_turns(queue, groups)
+  local first, items = next_numbers(#groups), { 'NX' }
+  for i, group in ipairs(groups) do items[2 * i], items[2 * i + 1] = first + i - 1, group end
+  call('ZADD', key('turns', queue), unpack(items))
+  notify(queue, first)
 end
 
 local function make_ready(queue, ids, priority)
@@ -70,12 +77,27 @@ local function leave_state(job)
   if call('EXISTS', line) == 0 then call('ZREM', key('turns', job.queue), group) end
 end
 
-local function free_slot(queue, group)
-  local slots = key('slots', queue)
-  if call('HINCRBY', slots, group, '-1') <= 0 then call('HDEL', slots, group) end
-  if limits_of(queue).group_concurrency and call('EXISTS', line_of(queue, group)) == 1 then
-    offer_turn(queue, group)
+-- One slot for each mention of a group.
+local function free_slots(queue, groups)
+  local slots, is_limited = key('slots', queue), limits_of(queue).group_concurrency
+  local used, left = values_of(slots, groups), {}
+  for i, group in ipairs(groups) do left[group] = (left[group] or tonumber(used[i]) or 1) - 1 end
+  local idle, busy, waiting = {}, {}, {}
+  for _, group in ipairs(groups) do
+    if left[group] then
+      if left[group] > 0 then
+        busy[#busy + 1] = group
+        busy[#busy + 1] = left[group]
+      else
+        idle[#idle + 1] = group
+      end
+      if is_limited and call('EXISTS', line_of(queue, group)) == 1 then waiting[#waiting + 1] = group end
+      left[group] = nil
+    end
   end
+  call_with('HDEL', slots, idle)
+  call_with('HSET', slots, busy)
+  if #waiting > 0 then offer_turns(queue, waiting) end
 end
 
 -- For a blocked job that may now have nothing to wait for.
