@@ -151,7 +151,7 @@ def time_cleanup(policy: Policy, worker: psutil.Process) -> tuple[float, list[in
     processes, memory = [worker, *worker.children(recursive=True)], []
     started = time.monotonic()
     run = build_jobs(policy).schedule.run()
-    while run.info().pending:
+    while run.info().state == "running":
         memory.append(sum(process.memory_info().rss for process in processes))
         time.sleep(0.05)
     return time.monotonic() - started, memory

@@ -27,7 +27,7 @@ def start():
 
 async def run_to_its_end(built):
     run = await built.schedule.arun()
-    await await_until(lambda: not run.info().pending)
+    await await_until(lambda: run.info().state != "running")
     return run
 
 

@@ -43,7 +43,7 @@ async def _run(directory: Path, jobs: Jobs, log: OperationLog) -> None:
 
         step(f"2. Tenant {RESTORING} held up no other. Its restore ends, and a retry succeeds.")
         execute(directory, "DELETE FROM restores")
-        await _until(lambda: not run.info().pending)
+        await _until(lambda: run.info().state != "running")
         say(f"The run has ended: {run.info().summary}.")
         for job in jobs.app.admin.jobs(state="dead"):
             say(f"dead job {job.key}: {job.errors[-1].message}")
@@ -51,7 +51,7 @@ async def _run(directory: Path, jobs: Jobs, log: OperationLog) -> None:
         step("3. The disputes that refer to those orders are closed, and the dead jobs redriven.")
         execute(directory, "DELETE FROM disputes")
         jobs.app.admin.redrive(queue=TENANT_QUEUE)
-        await _until(lambda: not run.info().pending)
+        await _until(lambda: run.info().state != "running")
         show_log()
         say(f"The run has {run.info().summary}.")
 
