@@ -41,9 +41,11 @@ class Background:
                 except RuntimeError as error:  # No more threads, or the interpreter is exiting.
                     self.outage.failed(error)
 
-    def wait(self, seconds: float) -> None:
+    def wait(self, seconds: float) -> bool:
+        """Says whether all has been run."""
         if thread := self._thread:
             thread.join(seconds)
+        return self._thread is None
 
     def _serve(self) -> None:
         while True:

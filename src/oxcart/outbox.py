@@ -18,7 +18,7 @@ from oxcart.handle import AnyHandle, Home
 from oxcart.ids import new_id
 from oxcart.plans import PAGE_BYTES, Page
 from oxcart.record import Key, Plan
-from oxcart.store.contract import Add, Request, Stage
+from oxcart.store.contract import Add, Request, Stage, Sweep
 from oxcart.store.reads import GetEndings
 from oxcart.task import Enqueueable
 
@@ -101,7 +101,15 @@ def _rows_of(item: Enqueueable[Any], id: str) -> Iterator[Row]:
     yield Row(id, 0, parts, b"" if parts else body, now)
 
 
-def plan_in(body: bytes) -> Plan:
+def plan_of(rows: Rows, id: str) -> Plan | None:
+    """The plan of a call that has yet to be relayed."""
+    body = rows.body(id, 0)
+    if body == b"":
+        body = rows.body(id, 1)
+    return _plan_in(body) if body else None
+
+
+def _plan_in(body: bytes) -> Plan:
     return _plans.decode(body)[0]
 
 
@@ -116,7 +124,7 @@ class Relay:
         page, sent = Page(), []
         for row in self._without_stored(due):
             try:
-                plan = self._stage(row) if row.parts else plan_in(row.body)
+                plan = self._stage(row) if row.parts else _plan_in(row.body)
             except (StoreUnavailable, StoreFull):
                 raise
             except (StoreError, msgspec.DecodeError) as error:
@@ -143,7 +151,7 @@ class Relay:
         return [row for row in due if row.id not in stored]
 
     def _stage(self, row: Row) -> Plan:
-        plan = plan_in(self._body(row, row.parts))
+        plan = _plan_in(self._body(row, row.parts))
         if row.parts > 1:
             plan.stage, plan.pages = new_id(), row.parts - 1
         for number in range(plan.pages):
@@ -172,6 +180,10 @@ class Relay:
             self._postpone(rows[index], f"it needs {absent!r}, which is not in the store")
         if stored := [row.id for index, row in enumerate(rows) if index not in missing]:
             self._rows.remove(stored)
+        # Workers would unstage a large batch in time. This makes the counts whole on return.
+        for _ in range(plans[-1].pages):
+            if not self._send(Sweep()).backlog:
+                break
 
     def _postpone(self, row: Row, error: str) -> None:
         if self._rows.body(row.id, 0) is None:

@@ -1,0 +1,19 @@
+"""Oxcart as a Django app and as a backend for `django.tasks`. Needs the `django` extra."""
+
+from typing import TYPE_CHECKING
+
+from oxcart.app import App
+from oxcart.django.backend import Backend, call, get_app, setup
+from oxcart.django.outbox import aenqueue, enqueue, enqueue_many
+
+if TYPE_CHECKING:
+    app: App
+
+__all__ = ["Backend", "aenqueue", "app", "call", "enqueue", "enqueue_many", "get_app", "setup"]
+
+
+def __getattr__(name: str) -> App:
+    # Made at first use, since this module may be imported before there are settings.
+    if name == "app":
+        return get_app()
+    raise AttributeError(f"module {__name__!r} has no attribute {name!r}")

@@ -1,0 +1,160 @@
+"""The backend for `django.tasks`."""
+
+import inspect
+import os
+import threading
+from dataclasses import dataclass
+from functools import partial
+from types import EllipsisType
+from typing import Any
+
+import django
+from django.apps import apps
+from django.conf import settings
+from django.core import checks
+from django.core.exceptions import ImproperlyConfigured
+from django.tasks import DEFAULT_TASK_BACKEND_ALIAS, Task, task_backends
+from django.tasks.backends.base import BaseTaskBackend
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
+from django.tasks.signals import task_enqueued
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from oxcart.app import App
+from oxcart.django.handlers import as_enqueued
+from oxcart.django.outbox import NOT_INSTALLED, enqueue
+from oxcart.django.project import Project
+from oxcart.django.results import AnyResult, AnyTask, new_result, result_of
+from oxcart.errors import ConfigError
+from oxcart.info import job_info
+from oxcart.record import Record, StoredJob
+from oxcart.retry import Backoff
+from oxcart.store.reads import GetJob
+from oxcart.task import Call
+from oxcart.units import Duration
+
+ALIAS_VARIABLE = "OXCART_DJANGO_BACKEND"
+
+_projects: dict[tuple[str, str], Project] = {}
+_making_project = threading.Lock()
+
+
+@dataclass(frozen=True, slots=True, kw_only=True)
+class TaskWithOptions(Task):  # type: ignore[type-arg]
+    """From Django 6.1, `@task` passes these on. `...` leaves one to the backend's OPTIONS."""
+
+    attempts: int | EllipsisType = ...
+    backoff: Backoff | EllipsisType = ...
+    timeout: Duration | EllipsisType | None = ...
+    keep: Duration | EllipsisType = ...
+    keep_dead: Duration | EllipsisType | None = ...
+    max_bytes: int | EllipsisType = ...
+
+
+class Backend(BaseTaskBackend):
+    task_class = TaskWithOptions
+    supports_defer = True
+    supports_async_task = True
+    supports_get_result = True
+    supports_priority = True
+
+    def __init__(self, alias: str, params: dict[str, Any]) -> None:
+        super().__init__(alias, params)
+        key = alias, repr(self.options)
+        with _making_project:
+            if key not in _projects:
+                _projects[key] = Project(alias, self.options, type(self))
+        self._project = _projects[key]
+        self.app = self._project.app
+
+    def validate_task(self, task: AnyTask) -> None:
+        super().validate_task(task)
+        try:
+            self._project.define(task)
+        except ConfigError as error:
+            raise InvalidTask(f"{task.module_path}: {error}") from None
+
+    def call(self, task: AnyTask, args: Any, kwargs: dict[str, Any]) -> Call[Any]:
+        self.validate_task(task)
+        context = [None] if task.takes_context else []
+        # What `wraps` hides may take other arguments than its wrapper does.
+        signature = inspect.signature(task.func, follow_wrapped=False)
+        try:
+            signature.bind(*context, *args, **kwargs)
+        except TypeError as error:
+            raise TypeError(f"{task.module_path}{signature}: {error}") from None
+        native = self._project.define(task).using(
+            queue=task.queue_name, priority=int(task.priority)
+        )
+        if at := task.run_after:
+            native = native.using(at=at if timezone.is_aware(at) else timezone.make_aware(at))
+        return native.call(normalize_json(args), normalize_json(kwargs))
+
+    def enqueue(self, task: AnyTask, args: Any, kwargs: dict[str, Any]) -> AnyResult:
+        job = enqueue(self.call(task, args, kwargs))
+        arguments = {"args": args, "kwargs": kwargs}
+        result = new_result(task, job.id, arguments, enqueued_at=timezone.now())
+        self._project.outbox.once_committed(
+            partial(task_enqueued.send_robust, type(self), task_result=result)
+        )
+        return result
+
+    def get_result(self, result_id: str) -> AnyResult:
+        id = str(result_id)
+        # A row leaves the outbox only after its job is stored, so this order misses nothing.
+        job = self._stored(id) or self._in_outbox(id) or self._stored(id)
+        task = self._project.find(job.record) if job else None
+        if not (job and task):
+            raise TaskResultDoesNotExist(result_id)
+        task = as_enqueued(task, job.record.queue, job.record.priority)
+        return result_of(task, job_info(job, self.app.home.registry))
+
+    def check(self, **kwargs: Any) -> list[checks.CheckMessage]:
+        if apps.is_installed("oxcart.django"):
+            return []
+        problem = f'TASKS["{self.alias}"] uses Oxcart, whose app is not installed.'
+        return [checks.Error(problem, hint=NOT_INSTALLED, id="oxcart.E001")]
+
+    def _stored(self, id: str) -> StoredJob | None:
+        return self.app.home.client.store.send(GetJob(id))
+
+    def _in_outbox(self, id: str) -> StoredJob | None:
+        plan = self._project.outbox.plan_of(id)
+        if not plan or plan.flow:
+            return None
+        traits, now = plan.jobs[-1].traits, round(timezone.now().timestamp() * 1000)
+        arguments = plan.jobs[-1].args[0]
+        record = Record(traits.queue, traits.task, traits.priority, now, 0, "", arguments)
+        return StoredJob(id, "ready", record)
+
+
+def get_app(alias: str = DEFAULT_TASK_BACKEND_ALIAS) -> App:
+    """The app behind an entry of TASKS, for Oxcart's own tasks, schedules and limits."""
+    return _backend(alias).app
+
+
+def call(task: AnyTask, /, *args: Any, **kwargs: Any) -> Call[Any]:
+    """A `django.tasks` task as a call, for a schedule, a batch or `then()`."""
+    return _backend(task.backend).call(task, args, kwargs)
+
+
+def setup() -> App:
+    """Set Django up and return its app. `oxcart.django:setup` is the APP of any command."""
+    if not (settings.configured or os.environ.get("DJANGO_SETTINGS_MODULE")):
+        raise ConfigError("DJANGO_SETTINGS_MODULE is not set; set it, or use `manage.py oxcart`")
+    try:
+        if not apps.ready:
+            django.setup()
+        return get_app(os.environ.get(ALIAS_VARIABLE, DEFAULT_TASK_BACKEND_ALIAS))
+    except ImproperlyConfigured as error:
+        raise ConfigError(str(error)) from error
+
+
+def _backend(alias: str) -> Backend:
+    backend = task_backends[alias]
+    if not isinstance(backend, Backend):
+        raise ImproperlyConfigured(
+            f'TASKS["{alias}"] is a {type(backend).__name__}; make it '
+            '{"BACKEND": "oxcart.django.Backend", "OPTIONS": {"name": "shop"}}, or name another'
+        )
+    return backend

@@ -1,0 +1,47 @@
+"""Treats database connections around a job as Django does around a request."""
+
+from collections.abc import AsyncIterator, Iterator
+from contextlib import asynccontextmanager, contextmanager
+
+from asgiref.sync import ThreadSensitiveContext, sync_to_async
+from django.db import close_old_connections, connections, reset_queries
+
+from oxcart.context import CurrentJob
+from oxcart.handle import Home
+
+
+@contextmanager
+def as_in_a_request(home: Home) -> Iterator[None]:
+    # Like Django's test client, a sandbox leaves the test's connections alone.
+    if home.client.is_sandboxed:
+        yield
+        return
+    reset_queries()
+    close_old_connections()
+    try:
+        yield
+    finally:
+        close_old_connections()
+
+
+def handle_connections(home: Home) -> None:
+    @contextmanager
+    def around_handler(job: CurrentJob) -> Iterator[None]:
+        if home.registry.tasks[job.task].is_async:
+            yield
+        else:
+            with as_in_a_request(home):
+                yield
+
+    @asynccontextmanager
+    async def around_async_handler() -> AsyncIterator[None]:
+        """As under ASGI, its queries get a thread of their own, whose connections end with it."""
+        async with ThreadSensitiveContext():
+            try:
+                yield
+            finally:
+                if not home.client.is_sandboxed:
+                    await sync_to_async(connections.close_all)()
+
+    home.registry.middleware.append(around_handler)
+    home.registry.async_scopes.append(around_async_handler)

@@ -1,0 +1,115 @@
+"""The handler that runs a `django.tasks` task as a job, with Django's context and signals."""
+
+import dataclasses
+import inspect
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from django.tasks import TaskContext, TaskResultStatus
+from django.tasks.base import TaskError
+from django.tasks.signals import task_finished, task_started
+from django.utils import timezone
+from django.utils.json import normalize_json
+
+from oxcart.context import current_job
+from oxcart.django.results import WORKER_ID, AnyTask, errors_of, new_result, update
+from oxcart.errors import Fail, Snooze, Stop
+from oxcart.handle import Home, Job
+from oxcart.info import JobInfo
+from oxcart.units import to_datetime
+from oxcart.worker.attempt import Attempt
+
+
+def handler_for(task: AnyTask, home: Home, sender: type) -> Callable[..., Any]:
+    # Signals are sent robustly, so that a receiver that raises never makes a task run again.
+    def blocking(args: list[Any] = [], kwargs: dict[str, Any] = {}) -> Any:  # noqa: B006
+        job = current_job()
+        run = Run(task, args, kwargs, Job(home, job.id).info() if job.attempt > 1 else None)
+        task_started.send_robust(sender, task_result=run.result)
+        try:
+            value = run.succeeded(task.func(*run.args, **kwargs))
+        except BaseException as error:
+            # Django's logger reads the exception that is being handled.
+            if run.ends_with(error):
+                task_finished.send_robust(sender, task_result=run.result)
+            raise
+        task_finished.send_robust(sender, task_result=run.result)
+        return value
+
+    async def awaiting(args: list[Any] = [], kwargs: dict[str, Any] = {}) -> Any:  # noqa: B006
+        job = current_job()
+        run = Run(task, args, kwargs, await Job(home, job.id).ainfo() if job.attempt > 1 else None)
+        await task_started.asend_robust(sender, task_result=run.result)
+        try:
+            value = run.succeeded(await task.func(*run.args, **kwargs))
+        except BaseException as error:
+            if run.ends_with(error):
+                await task_finished.asend_robust(sender, task_result=run.result)
+            raise
+        await task_finished.asend_robust(sender, task_result=run.result)
+        return value
+
+    return awaiting if inspect.iscoroutinefunction(task.func) else blocking
+
+
+class Run:
+    def __init__(
+        self, task: AnyTask, args: list[Any], kwargs: dict[str, Any], past: JobInfo | None
+    ) -> None:
+        job = current_job()
+        assert isinstance(job, Attempt)
+        record, started_at = job.claim.record, to_datetime(job.claim.started_at)
+        self._job = job
+        self.result = new_result(
+            as_enqueued(task, record.queue, record.priority),
+            job.id,
+            {"args": args, "kwargs": kwargs},
+            status=TaskResultStatus.RUNNING,
+            enqueued_at=to_datetime(record.enqueued_at),
+            started_at=started_at,
+            last_attempted_at=started_at,
+            errors=errors_of(past) if past else [],
+            worker_ids=[WORKER_ID] * job.attempt,
+        )
+        self.args = [TaskContext(task_result=self.result), *args] if task.takes_context else args
+
+    def succeeded(self, value: object) -> Any:
+        try:
+            value = normalize_json(value)
+        except (TypeError, ValueError) as error:
+            raise Fail(f"it ran, but its result is not JSON: {error}") from error
+        self._finish(TaskResultStatus.SUCCESSFUL, _return_value=value)
+        return value
+
+    def ends_with(self, error: BaseException) -> bool:
+        """Whether this is the task's last run."""
+        job, kind = self._job, type(error)
+        if job.interruption in ("stop", "lost") or isinstance(error, Snooze):
+            return False
+        if isinstance(error, Stop):
+            self._finish(TaskResultStatus.SUCCESSFUL)
+            return True
+        is_final = isinstance(error, Fail) or job.interruption == "cancel"
+        if not is_final and job.attempt < job.max_attempts:
+            return False
+        failure = TaskError(
+            exception_class_path=f"{kind.__module__}.{kind.__qualname__}",
+            traceback="".join(traceback.format_exception(error)),
+        )
+        self._finish(TaskResultStatus.FAILED, errors=[*self.result.errors, failure])
+        return True
+
+    def _finish(self, status: TaskResultStatus, **changes: Any) -> None:
+        update(self.result, status=status, finished_at=timezone.now(), **changes)
+
+
+def as_enqueued(task: AnyTask, queue: str, priority: int) -> AnyTask:
+    """Not by `using`, which refuses a queue that has left the settings since."""
+    if (queue, priority) == (task.queue_name, task.priority):
+        return task
+    other = object.__new__(type(task))
+    values = {field.name: getattr(task, field.name) for field in dataclasses.fields(task)}
+    for name, value in (values | {"queue_name": queue, "priority": priority}).items():
+        object.__setattr__(other, name, value)
+    return other

@@ -1,0 +1,128 @@
+"""Enqueueing as part of the transaction that is open, if one is."""
+
+from collections.abc import Callable, Iterable, Sequence
+from functools import partial
+from itertools import chain
+from typing import TYPE_CHECKING, TypeVar
+
+from asgiref.sync import sync_to_async
+from django.apps import apps
+from django.core.exceptions import ImproperlyConfigured
+from django.db import connections
+
+from oxcart.background import Background
+from oxcart.bulk import enqueue_many as enqueue_many_now
+from oxcart.django.connections import as_in_a_request
+from oxcart.errors import ConfigError
+from oxcart.handle import AnyHandle, Home
+from oxcart.outbox import RELAYING, SWEEP_EVERY, Relay, plan_of, write
+from oxcart.record import Plan
+from oxcart.registry import Chore
+from oxcart.store.contract import Store
+from oxcart.task import Enqueueable
+
+if TYPE_CHECKING:
+    from oxcart.django.models import ModelRows
+
+H = TypeVar("H", bound=AnyHandle)
+
+NOT_INSTALLED = 'Add "oxcart.django" to INSTALLED_APPS, and run `manage.py migrate`.'
+SQLITE_WAIT = 0.1
+
+_outboxes: dict[Home, "Outbox"] = {}
+
+
+class Outbox:
+    def __init__(self, home: Home, database: str) -> None:
+        self._home = home
+        self._database = database
+        self._background = Background(RELAYING)
+        self._is_slow = False
+        _outboxes[home] = self
+        home.registry.chores.append(Chore(RELAYING, self._sweep))
+
+    @property
+    def in_transaction(self) -> bool:
+        connection = connections[self._database]
+        is_open = connection.connection is not None
+        return connection.in_atomic_block or (is_open and not connection.autocommit)
+
+    def write(self, calls: Iterable[Enqueueable[H]]) -> list[H]:
+        store = self._home.client.store
+        handles = write(self._rows(), self._home, calls)
+        # With autocommit turned off Django announces no commit, and the rows wait for a sweep.
+        if (connection := connections[self._database]).in_atomic_block:
+            connection.on_commit(partial(self._committed, store))
+        return handles
+
+    def once_committed(self, action: Callable[[], object]) -> None:
+        connection = connections[self._database]
+        if connection.in_atomic_block:
+            connection.on_commit(action)
+        else:
+            action()
+
+    def plan_of(self, id: str) -> Plan | None:
+        return plan_of(self._rows(), id) if self._is_usable() else None
+
+    def _rows(self) -> "ModelRows":
+        if not apps.is_installed("oxcart.django"):
+            raise ImproperlyConfigured(f"A job in a transaction needs its table. {NOT_INSTALLED}")
+        # Not at the top: tasks may be defined while the apps are still loading.
+        from oxcart.django.models import ModelRows
+
+        return ModelRows(self._home.client.app, self._database)
+
+    def _is_usable(self) -> bool:
+        engine = connections.settings[self._database]["ENGINE"]
+        return apps.is_installed("oxcart.django") and engine != "django.db.backends.dummy"
+
+    def _committed(self, store: Store) -> None:
+        connection = connections[self._database]
+        if connection.in_atomic_block:
+            return  # A TestCase has pretended to commit, so no other connection sees the rows.
+        self._background.run(partial(self._relay, store))
+        # On SQLite a transaction that has read cannot write if another connection has written
+        # since, so the relay should end before this thread begins its next.
+        if connection.vendor == "sqlite" and not self._is_slow:
+            self._is_slow = not self._background.wait(SQLITE_WAIT)
+
+    def _relay(self, store: Store) -> None:
+        try:
+            Relay(self._rows(), store.send).sweep_all()
+            self._is_slow = False
+        finally:
+            connections.close_all()
+
+    def _sweep(self) -> float:
+        if not self._is_usable():
+            return SWEEP_EVERY
+        with as_in_a_request(self._home):
+            return Relay(self._rows(), self._home.client.store.send).sweep()
+
+
+def enqueue(call: Enqueueable[H]) -> H:
+    """Enqueue a call or flow if and when the open transaction commits; with none open, now."""
+    outbox = _outbox_for(call)
+    return outbox.write([call])[0] if outbox.in_transaction else call.enqueue()
+
+
+async def aenqueue(call: Enqueueable[H]) -> H:
+    return await sync_to_async(enqueue)(call)
+
+
+def enqueue_many(calls: Iterable[Enqueueable[H]]) -> Sequence[H]:
+    rest = iter(calls)
+    for first in rest:
+        outbox, every = _outbox_for(first), chain([first], rest)
+        return outbox.write(every) if outbox.in_transaction else enqueue_many_now(first.home, every)
+    return []
+
+
+def _outbox_for(call: object) -> Outbox:
+    if not isinstance(call, Enqueueable) or call.home not in _outboxes:
+        raise ConfigError(
+            f"{call!r:.80} is not a call or a flow of oxcart.django.app; "
+            "declare the task with that app, and pass task.call(...)"
+        )
+    return _outboxes[call.home]

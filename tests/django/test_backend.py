@@ -1,0 +1,153 @@
+import io
+import json
+import pickle
+from datetime import timedelta
+
+import pytest
+from django.core.exceptions import ImproperlyConfigured
+from django.core.management import call_command
+from django.db import transaction
+from django.tasks import default_task_backend, signals
+from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist, TaskResultMismatch
+from django.test import modify_settings, override_settings
+
+import oxcart
+from oxcart.django import Backend, aenqueue, call, enqueue, enqueue_many
+
+
+@pytest.fixture
+def heard():
+    events = []
+
+    def receiver(sender, task_result, **_):
+        events.append((task_result.status, task_result.attempts))
+        raise RuntimeError("a receiver's bug must not fail the task")
+
+    every = signals.task_enqueued, signals.task_started, signals.task_finished
+    for signal in every:
+        signal.connect(receiver)
+    yield events
+    for signal in every:
+        signal.disconnect(receiver)
+
+
+def test_a_result_follows_its_task(tasks, box, heard):
+    result = tasks.echo.using(priority=5, queue_name="mail").enqueue((1, 2), text=b"abc")
+    assert (result.status, result.args, result.kwargs) == ("READY", [[1, 2]], {"text": "abc"})
+    box.drain()
+    found = tasks.echo.get_result(result.id)
+    assert found.return_value == [[[1, 2]], {"text": "abc"}]
+    assert (found.task.priority, found.task.queue_name, found.args) == (5, "mail", [[1, 2]])
+    assert found.enqueued_at == found.started_at == found.finished_at == box.now
+    assert heard == [("READY", 0), ("RUNNING", 1), ("SUCCESSFUL", 1)]
+    assert pickle.loads(pickle.dumps(found)).task == found.task
+
+
+@pytest.mark.parametrize("name", ["flaky", "aflaky"])
+def test_retries(tasks, box, heard, name):
+    result = getattr(tasks, name).enqueue(2)
+    box.drain(retries=False)
+    result.refresh()
+    assert (result.status, result.attempts) == ("READY", 1)
+    box.drain()
+    result.refresh()
+    assert result.return_value == [result.id, 2]
+    assert [error.exception_class for error in result.errors] == [tasks.OutOfStock] * 2
+    result = getattr(tasks, name).enqueue(3)
+    heard.clear()
+    box.drain()
+    result.refresh()
+    assert (result.status, result.attempts) == ("FAILED", 3)
+    assert heard == [("RUNNING", 1), ("RUNNING", 2), ("RUNNING", 3), ("FAILED", 3)]
+
+
+def test_other_ways_to_fail(tasks, box):
+    results = [tasks.hang.enqueue(), tasks.today.enqueue(), tasks.echo.enqueue()]
+    tasks.app.job(results[2].id).cancel()
+    box.drain()
+    for result, kind in zip(results, [TimeoutError, oxcart.Fail, oxcart.JobCancelled], strict=True):
+        result.refresh()
+        assert result.status == "FAILED"
+        assert [error.exception_class for error in result.errors] == [kind]
+
+
+def test_priority_and_run_after(tasks, box):
+    later = tasks.echo.using(run_after=box.now + timedelta(hours=1)).enqueue()
+    low, high = tasks.echo.enqueue(), tasks.echo.using(priority=1).enqueue()
+    assert [run.id for run in box.advance(3599)] == [high.id, low.id]
+    assert [run.id for run in box.advance(1)] == [later.id]
+
+
+@override_settings(USE_TZ=False, TIME_ZONE="Asia/Tokyo")
+def test_naive_times_are_local(tasks, box):
+    local = box.now.replace(tzinfo=None) + timedelta(hours=9, minutes=1)
+    result = tasks.echo.using(run_after=local).enqueue()
+    box.advance(120)
+    assert tasks.echo.get_result(result.id).finished_at == local
+
+
+async def test_the_async_interface(tasks, box):
+    result, job = await tasks.aflaky.aenqueue(0), await aenqueue(call(tasks.echo, 1))
+    await box.adrain()
+    await result.arefresh()
+    assert (result.return_value, await job.aresult(0)) == ([result.id, 0], [[1], {}])
+
+
+def test_bad_input_is_refused_and_nothing_is_stored(tasks, box):
+    with pytest.raises(TypeError, match="datetime"):
+        tasks.echo.enqueue(box.now)
+    with pytest.raises(TypeError, match="failures"):
+        tasks.flaky.enqueue()
+    with pytest.raises(InvalidTask):
+        tasks.echo.using(queue_name="unknown")
+    with pytest.raises(oxcart.ConfigError, match=r"task\.call"):
+        enqueue(tasks.order)
+    assert box.enqueued() == []
+    for id in ("unknown", 7, tasks.order.enqueue("native").id):
+        with pytest.raises(TaskResultDoesNotExist):
+            default_task_backend.get_result(id)
+    with pytest.raises(TaskResultMismatch):
+        tasks.flaky.get_result(tasks.echo.enqueue().id)
+
+
+@pytest.mark.parametrize(
+    ("options", "remedy"),
+    [
+        ({}, '"name": "shop"'),
+        ({"name": "x", "URL": ""}, "did you mean 'url'"),
+        ({"name": "x", "attempts": 0}, "attempts=0"),
+        ({"name": "x", "database": "main"}, "not in DATABASES"),
+    ],
+)
+def test_wrong_options(tasks, options, remedy):
+    with pytest.raises(ImproperlyConfigured, match=remedy):
+        Backend("default", {"OPTIONS": options})
+
+
+def test_the_app_must_be_installed(tasks, box):
+    assert default_task_backend.check() == []
+    with modify_settings(INSTALLED_APPS={"remove": "oxcart.django"}):
+        assert [error.id for error in default_task_backend.check()] == ["oxcart.E001"]
+        with transaction.atomic(), pytest.raises(ImproperlyConfigured, match="INSTALLED_APPS"):
+            tasks.echo.enqueue()
+
+
+def test_a_result_can_be_read_before_its_commit(tasks, box, heard):
+    with transaction.atomic():
+        result = tasks.echo.enqueue("x" * 10_000)
+        enqueue_many([tasks.order.call("a"), tasks.order.call("b")])
+        assert tasks.echo.get_result(result.id).args == result.args
+        assert (heard, tasks.app.admin.counts()["ready"]) == ([], 0)
+    assert (heard, len(box.enqueued())) == ([("READY", 0)], 3)
+
+
+def test_the_migration_matches_the_model(tasks):
+    call_command("makemigrations", "oxcart", check=True, dry_run=True)
+
+
+def test_call_command(tasks, box):
+    result, output = tasks.echo.enqueue(), io.StringIO()
+    call_command("oxcart", "jobs", "show", result.id, "--json", stdout=output)
+    assert json.loads(output.getvalue())["task"] == "shop.tasks.echo"
+    with pytest.raises(SystemExit, match="1"):
+        call_command("oxcart", "jobs", "show", "unknown")

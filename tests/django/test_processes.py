@@ -1,0 +1,115 @@
+import json
+import shutil
+from pathlib import Path
+
+import pytest
+
+from oxcart import App
+from tests.support import docs
+from tests.support.redis_servers import RedisServer
+
+PROJECT = Path(__file__).with_name("project")
+PRELUDE = """
+import os, time
+from django.core.management import call_command
+from django.db import connection, transaction
+from django.utils import timezone
+from oxcart import Batch, Pipeline
+from oxcart.django import app, enqueue, enqueue_many
+from oxcart.django.models import OutboxRow
+from shop import elsewhere, tasks
+
+call_command("migrate", run_syncdb=True)
+"""
+SAVEPOINTS = """
+def enqueue_all(email):
+    elsewhere.order.enqueue(email)
+    enqueue(tasks.order.using(at=timezone.now()).call(email))
+    enqueue_many([Pipeline(tasks.order.call(email)), Batch([tasks.order.call(email)])])
+
+with transaction.atomic():
+    enqueue_all("rolled back")
+    transaction.set_rollback(True)
+with transaction.atomic():
+    with transaction.atomic():
+        enqueue_all("savepoint rolled back")
+        transaction.set_rollback(True)
+    with transaction.atomic():
+        enqueue_all("committed")
+    assert not any(app.admin.counts().values())
+while OutboxRow.objects.exists():
+    time.sleep(0.01)
+assert sum(app.admin.counts().values()) == 4
+
+for commits in (False, True):
+    connection.close()
+    if not (child := os.fork()):
+        with transaction.atomic():
+            die = lambda: os.kill(os.getpid(), 9)
+            transaction.on_commit(die)
+            enqueue_all("killed after" if commits else "killed before")
+            commits or die()
+    assert os.waitpid(child, 0)[1] == 9
+assert OutboxRow.objects.count() == 4
+"""
+EMAILS = "print(*Order.objects.order_by('email').values_list('email', flat=True), sep=',')"
+
+
+def shell(manage, code):
+    return manage("shell", "-v", "0", "-c", code)
+
+
+def test_jobs_exist_if_and_only_if_their_transaction_commits(manage):
+    shell(manage, PRELUDE + SAVEPOINTS)
+    manage("oxcart", "worker", "--burst")
+    assert shell(manage, EMAILS).strip().split(",") == ["committed"] * 4 + ["killed after"] * 4
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+def test_a_store_that_is_down_does_not_touch_the_commit(manage, monkeypatch):
+    with RedisServer() as server:
+        monkeypatch.setenv("OXCART_URL", server.url)
+        server.kill()
+        shell(manage, PRELUDE + "with transaction.atomic(): elsewhere.order.enqueue('ann')")
+        server.restart()
+        manage("oxcart", "worker", "--burst")
+    assert shell(manage, EMAILS) == "ann\n"
+
+
+@pytest.mark.parametrize("database", ["postgres"], indirect=True)
+@pytest.mark.parametrize("max_age", [0, None])
+def test_connections_are_handled_as_in_a_request(manage, database, sqlite_url, max_age):
+    database["CONN_MAX_AGE"] = max_age
+    app = App("shop", url=sqlite_url)
+    session = app.declare("session")(lambda end=False: ...)
+    asession = app.declare("asession")(lambda: ...)
+    first, second, broken, after = [session.enqueue(end) for end in (False, False, True, False)]
+    asyncs = [asession.enqueue(), asession.enqueue()]
+    manage("oxcart", "worker", "--burst", "--concurrency", "1")
+    if max_age == 0:
+        assert first.result(0) != second.result(0)
+    assert broken.info().state == "dead"
+    assert len({job.result(0) for job in [second, after, *asyncs]}) == 4
+
+
+@pytest.mark.parametrize("database", ["sqlite"], indirect=True)
+def test_another_backend_and_djangos_own_options(manage, monkeypatch):
+    shell(manage, PRELUDE + "elsewhere.order.using(backend='other').enqueue('ann')")
+    monkeypatch.delenv("DJANGO_SETTINGS_MODULE")
+    manage("oxcart", "--backend", "other", "worker", "--burst", "--settings", "shop_settings")
+    monkeypatch.setenv("DJANGO_SETTINGS_MODULE", "shop_settings")
+    assert shell(manage, EMAILS) == "ann\n"
+
+
+def test_the_how_to(tmp_path, monkeypatch):
+    unwanted = shutil.ignore_patterns("tasks.py", "__pycache__")
+    project = shutil.copytree(PROJECT, tmp_path / "project", ignore=unwanted)
+    docs.write_files("how-to/django.md", project)
+    database = {"ENGINE": "django.db.backends.sqlite3", "NAME": str(tmp_path / "shop.db")}
+    monkeypatch.setenv("SHOP_DATABASE", json.dumps(database))
+    docs.run_python(project, "manage.py", "makemigrations", "shop")
+    docs.run_python(project, "manage.py", "test", "shop.tests")
+    migrate, worker = docs.code_blocks("how-to/django.md", "sh")[0].splitlines()
+    docs.run_python(project, *migrate.split()[1:])
+    docs.run_python(project, *worker.split()[1:], "--burst")
+    assert "resend" in docs.run_python(project, "manage.py", "oxcart", "schedule", "list")
