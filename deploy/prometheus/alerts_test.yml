@@ -3,6 +3,7 @@ rule_files: [alerts.yml]
 
 tests:
   - name: an old job alerts, unless its queue is paused
+    interval: 1m
     input_series:
       - { series: 'oxcart_oldest_ready_age_seconds{app="a",queue="slow"}', values: 0+60x20 }
       - { series: 'oxcart_oldest_ready_age_seconds{app="a",queue="quick"}', values: 5+0x20 }
@@ -22,6 +23,7 @@ tests:
               description: Run `oxcart doctor APP`. Add workers, or raise the queue's limits.
 
   - name: dead letters alert while they grow, not for being there
+    interval: 1m
     input_series:
       - { series: 'oxcart_dead_letters{app="a",queue="steady"}', values: 40+0x60 }
       - { series: 'oxcart_dead_letters{app="a",queue="failing"}', values: 0+0x19 3+0x40 }
@@ -42,6 +44,7 @@ tests:
         exp_alerts: []
 
   - name: a schedule alerts when its runs fail, however often it ticks
+    interval: 1m
     input_series:
       - series: 'oxcart_schedule_last_tick_timestamp_seconds{app="a",schedule="failing"}'
         values: 60+0x200
@@ -66,6 +69,7 @@ tests:
               description: See its runs on the dashboard. Redriving a run's dead jobs completes it.
 
   - name: lateness and silence alert
+    interval: 1m
     input_series:
       - { series: 'oxcart_schedule_lateness_seconds{app="a",schedule="s"}', values: 0+60x10 }
       - { series: 'up{job="oxcart",instance="one"}', values: 0+0x10 }

@@ -1,3 +1,4 @@
+import json
 import os
 import re
 import subprocess
@@ -30,46 +31,87 @@ def test_the_reference_has_every_route():
     assert set(re.findall(r"^\| `([A-Z]+ /\S+)`", REFERENCE.read_text(), re.M)) == set(OPERATIONS)
 
 
-def run_example(command, source, api, **variables):
-    variables |= {"OXCART_API": str(api.base_url), "OXCART_TOKEN": ADMIN, "no_proxy": "*"}
-    done = subprocess.run(
-        [*command, source], env=os.environ | variables, capture_output=True, text=True
-    )
-    assert done.returncode == 0, f"{source}\n{done.stdout}{done.stderr}"
-    return done.stdout
+# One process for all the examples, each as a module of its own: starting Node is slow.
+NODE_RUNNER = """
+import { createInterface } from "node:readline";
+const print = console.log;
+console.log = (text) => print(JSON.stringify(text));
+for await (const line of createInterface({ input: process.stdin })) {
+  const [source, variables] = JSON.parse(line);
+  Object.assign(process.env, variables);
+  await import(`data:text/javascript,${encodeURIComponent(source)}`);
+}
+"""
+
+
+def variables_for(api, **ids):
+    return {"OXCART_API": str(api.base_url), "OXCART_TOKEN": ADMIN, "no_proxy": "*"} | ids
+
+
+def run_shell(source, variables):
+    return subprocess.check_output(["sh", "-ec", source], env=os.environ | variables, text=True)
+
+
+@pytest.fixture
+def shell():
+    return run_shell
+
+
+@pytest.fixture
+def python(monkeypatch, capsys):
+    def run(source, variables):
+        for name, value in variables.items():
+            monkeypatch.setenv(name, value)
+        exec(source, {})
+        return capsys.readouterr().out
+
+    return run
+
+
+@pytest.fixture
+def javascript():
+    def run(source, variables):
+        print(json.dumps([source, variables]), file=node.stdin, flush=True)
+        return json.loads(node.stdout.readline())
+
+    command = [require("node"), "--input-type=module", "-e", NODE_RUNNER]
+    with subprocess.Popen(
+        command, stdin=subprocess.PIPE, stdout=subprocess.PIPE, text=True
+    ) as node:
+        yield run
+        node.kill()
 
 
 @pytest.mark.parametrize("language", ["shell", "python", "javascript"])
-def test_every_example_runs(language):
-    if language == "javascript":
-        command = [require("node"), "--input-type=module", "-e"]
-    else:
-        command = ["sh", "-c"] if language == "shell" else [sys.executable, "-S", "-c"]
+def test_every_example_runs(language, request):
+    run = request.getfixturevalue(language)
     with serving(app := make_shop("memory://")) as api:
         flow = Batch([app.find_task("send_receipt").call(1)]).enqueue()
         for operation in OPERATIONS.values():
             [source] = [s["source"] for s in operation["x-codeSamples"] if s["lang"] == language]
             api.ok("PUT /v1/schedules/nightly-tidy", cron="@yearly", job={"queue": "images"})
             api.ok("POST /v1/queues/images/resume")
-            api.publish(), api.publish()
+            api.publish()
+            api.publish()
             lease, [job] = api.consume()
             if "/dead/" in source:
                 api.ok(f"POST {lease}/nack", action="dead")
             ids = {"JOB": job["id"], "LEASE": lease.rpartition("/")[2], "FLOW": flow.id}
-            printed = run_example(command, source, api, **ids)
+            printed = run(source, variables_for(api, **ids))
             assert printed.strip() or "204" in operation["responses"]
 
 
 def test_the_references_walk_through_runs():
     blocks = re.findall(r"```sh\n(.*?)```", REFERENCE.read_text(), re.S)
     with serving(app := make_shop("memory://")) as api:
-        run_example(["sh", "-ec"], next(block for block in blocks if "/ack" in block), api)
+        run_shell(next(block for block in blocks if "/ack" in block), variables_for(api))
         assert app.admin.counts()["done"] == 1
 
 
 def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_document(store_url, tmp_path):
     with serving(app := make_shop(store_url)) as api:
-        api.publish(), Batch([app.find_task("send_receipt").call(1)]).enqueue()
+        api.publish()
+        Batch([app.find_task("send_receipt").call(1)]).enqueue()
         api.ok(f"POST {api.consume()[0]}/nack", action="dead")
         # A paused or empty queue would make each consume wait as long as it was told to.
         (tmp_path / "hooks.py").write_text(HOOKS)

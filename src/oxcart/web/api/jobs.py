@@ -57,7 +57,7 @@ class TaskInfo(Struct):
     result: Annotated[dict[str, Any], Meta(description="The JSON Schema of its result.")]
 
 
-def filter_of(fields: Matching, **fixed: str) -> JobFilter:
+def filter_of(fields: Matching, **fixed: Any) -> JobFilter:
     given = given_fields(fields).items()
     return JobFilter(**{k: v for k, v in given if k in JobFilter.__annotations__} | fixed)
 
