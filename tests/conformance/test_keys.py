@@ -1,8 +1,8 @@
 import pytest
 from msgspec.structs import replace
 
-from oxcart.record import Key
-from tests.support.stores import START, flow, plan
+from oxcart.record import Key, Plan
+from tests.support.stores import START, flow, jobs, plan
 
 UNIQUE = Key("k", "unique")
 DEBOUNCE = Key("k", "debounce", 100)
@@ -20,6 +20,22 @@ def test_a_unique_key_keeps_others_out_while_its_job_is_unfinished(store):
 
 def test_a_key_holds_within_one_request(store):
     assert store.add_plans(plan("a", key=UNIQUE), plan("b", key=UNIQUE)).existing == [("b", "a")]
+
+
+@pytest.mark.parametrize("mode", ["unique", "throttle"])
+def test_jobs_that_are_added_together_may_each_have_a_key(store, mode):
+    store.add("old", key=Key("k\0", mode, 100))
+    batch = jobs(*"abcd", key=Key("", mode, 100), args="x" * 5000)
+    added = store.add_plans(Plan([replace(batch, keys=["k", "k\0", "l", "k"])]))
+    assert sorted(added.existing) == [("b", "old"), ("d", "a")]
+    assert (store.take(), store.job("c").extras.key.name) == (["old", "a", "c"], "l")
+
+
+def test_a_repeat_learns_the_first_plans_fingerprint(store):
+    for id in "ab":
+        once = Key("request", "throttle", 100)
+        added = store.add_plans(replace(plan(id), once=once, fingerprint=f"print of {id}"))
+    assert sorted(added.existing) == [("b", "a"), ("print of b", "print of a")]
 
 
 @pytest.mark.parametrize("mode", ["unique", "debounce", "replace"])

@@ -71,6 +71,15 @@ def test_groups_take_turns_with_each_other_and_with_the_rest(store):
     assert turns == ["j00000", "s1", "p1", "j00001", "s2", "p2", "j00002"]
 
 
+def test_groups_names_are_any_text(store):
+    limit(store, group_concurrency=1, group_rate=Window(5, 1000))
+    names = ["g", "g\0h", "g h", "G", '"]%s\\', "é🐂", "1", "1.0"]
+    for number, name in enumerate(names):
+        store.add(f"first {number}", f"second {number}", group=name)
+    for turn in ("first", "second"):
+        store.run(*(f"{turn} {number}" for number in range(len(names))))
+
+
 def test_a_group_gives_its_highest_priority_first(store):
     store.add("low", group="g")
     store.add("high", group="g", priority=1)

@@ -61,10 +61,17 @@ class RandomRequests:
             traits.tolerant = self.chance(0.2)
             traits.keep_dead = self.maybe(0.2, [0, 100])
             traits.on_dead = self.later_plan(now, depth, 0.3)
-        count = 1 if traits.key or traits.after else self.pick([1, 1, 2, 4])
+        has_keys = bool(traits.key and traits.key.mode in ("unique", "throttle")) and self.chance(
+            0.4
+        )
+        alone = traits.after or (traits.key and not has_keys)
+        count = 1 if alone else self.pick([1, 1, 2, 4])
         ids = [self.new_id("j") for _ in range(count)]
         self.job_ids += ids
-        return Jobs(traits, ids, [self.pick(TEXTS) for _ in ids])
+        jobs = Jobs(traits, ids, [self.pick(TEXTS) for _ in ids])
+        if has_keys and not alone:
+            jobs.keys = [self.pick([traits.key.name, "job 1", "job 2"]) for _ in ids]
+        return jobs
 
     def later_plan(self, now, depth, probability):
         return self.plan(now, [], depth + 1) if depth < 2 and self.chance(probability) else None
@@ -94,6 +101,7 @@ class RandomRequests:
             self._stage(plan, now)
         if depth == 0 and self.chance(0.05):
             plan.once = Key("once", "throttle", self.pick(SPANS))
+            plan.fingerprint = self.maybe(0.5, ["print 1", "print 2"], "")
         return plan
 
     def _stage(self, plan, now):

@@ -47,6 +47,8 @@ from tests.support.stores import DAY, FOR_EVER, HOUR, Clock, open_store
 
 UNFINISHED = ("delayed", "blocked", "ready", "running")
 HOLDERS = ["one", "one", "two"]
+WITHOUT_SYNCS = "/dev/shm" if os.access("/dev/shm", os.W_OK) else None
+"""Thousands of commits take most of a minute on a slow disk."""
 
 
 def comparable(reply):
@@ -65,7 +67,7 @@ class Stores(RuleBasedStateMachine):
     def __init__(self, redis_url):
         super().__init__()
         self.resources = ExitStack()
-        directory = self.resources.enter_context(tempfile.TemporaryDirectory())
+        directory = self.resources.enter_context(tempfile.TemporaryDirectory(dir=WITHOUT_SYNCS))
         self.urls = [f"sqlite:///{directory}/jobs.db", redis_url]
         self.clock = Clock()
         self.app = "model"

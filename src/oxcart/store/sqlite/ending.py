@@ -9,14 +9,15 @@ from oxcart.store.sqlite.jobs import (
     encode_extras,
     has_ended,
     load_job,
+    load_jobs,
     save_extras,
 )
 from oxcart.store.sqlite.keys import free_key
 from oxcart.store.sqlite.queues import add_to_count, add_to_total, count_of, limits_of, notify
-from oxcart.store.sqlite.rows import Job, ParentState, TellDependants, decode, encode
+from oxcart.store.sqlite.rows import Job, ParentState, TellDependants, encode
 from oxcart.store.sqlite.timers import bring_timer_forward, clear_timer, set_timer
 from oxcart.store.sqlite.transaction import Transaction
-from oxcart.store.sqlite.waiting import free_slot, leave_state, unblock_if_free
+from oxcart.store.sqlite.waiting import free_slots, leave_state, unblock_if_free
 
 
 def remove_plain(tx: Transaction, ids: list[str]) -> bool:
@@ -25,10 +26,10 @@ def remove_plain(tx: Transaction, ids: list[str]) -> bool:
     return tx.run(query, encode(ids)).rowcount == len(ids)
 
 
-def remove_jobs(tx: Transaction, ids: list[str]) -> None:
-    query = "DELETE FROM app_job WHERE id IN (SELECT value FROM json_each(?)) RETURNING id, extras"
-    for id, body in tx.rows(query, encode(ids)):
-        extras = decode(body or "{}", JobExtras)
+def remove_jobs(tx: Transaction, extras_by_id: dict[str, JobExtras]) -> None:
+    query = "DELETE FROM app_job WHERE id IN (SELECT value FROM json_each(?))"
+    tx.run(query, encode(list(extras_by_id)))
+    for id, extras in extras_by_id.items():
         if extras.large:
             tx.run("DELETE FROM app_payload WHERE job = ?", id)
         if extras.failures:
@@ -52,7 +53,7 @@ def remove_oldest(tx: Transaction, queue: str, state: EndState, until: int, limi
         limit,
     )
     if ids and not remove_plain(tx, ids):
-        remove_jobs(tx, ids)
+        remove_jobs(tx, {job.id: job.extras for job in load_jobs(tx, ids, state)})
     add_to_count(tx, queue, state, -len(ids))
     return len(ids)
 
@@ -78,10 +79,8 @@ def _unpair(tx: Transaction, extras: JobExtras) -> str:
 def settle(
     tx: Transaction, job: Job, state: EndState, result: str, remark: str, *, deleted: bool = False
 ) -> None:
-    """Frees what the job held, and tells what waits for it. `job.state` is the one it leaves."""
+    """Frees what the job held, but for its group slot, and tells what waits for it."""
     extras = job.extras
-    if extras.group and (job.state == "running" or extras.started):
-        free_slot(tx, job.queue, extras.group)
     if extras.key:
         free_key(tx, extras.key, job.id, state == "done", _unpair(tx, extras))
     if extras.expires_at:
@@ -128,6 +127,7 @@ def _end(
 ) -> Ending:
     leave_state(tx, job)
     count_ended(tx, job.queue, state, 1, job.state == "running")
+    free_slots(tx, job.queue, [job])
     settle(tx, job, state, "", remark, deleted=deleted)
     return Ending(state, job.started_at, tx.now, "")
 
@@ -192,4 +192,4 @@ def delete_job(tx: Transaction, job: Job) -> None:
         tell_dependants(tx, job, "deleted")
     else:
         leave_state(tx, job)
-    remove_jobs(tx, [job.id])
+    remove_jobs(tx, {job.id: job.extras})

@@ -5,12 +5,14 @@ Anything may offer a group a turn. Its limits are checked here, when the turn co
 
 from typing import NamedTuple
 
+from msgspec import Struct
+
 from oxcart.store.contract import PAGE
 from oxcart.store.sqlite.queues import limits_of, notify_at
 from oxcart.store.sqlite.rates import log_starts, rate_allowance
 from oxcart.store.sqlite.rows import decode
 from oxcart.store.sqlite.transaction import Transaction
-from oxcart.store.sqlite.waiting import offer_turn_if_waiting
+from oxcart.store.sqlite.waiting import offer_turns
 
 
 class Popped(NamedTuple):
@@ -60,9 +62,9 @@ def recall_rested(tx: Transaction, queue: str) -> int:
     query = (
         "SELECT party FROM app_rest WHERE queue = ? AND until <= ? ORDER BY until, party LIMIT ?"
     )
-    for (group,) in tx.rows(query, queue, tx.now, PAGE):
-        tx.run("DELETE FROM app_rest WHERE queue = ? AND party = ?", queue, group)
-        offer_turn_if_waiting(tx, queue, group)
+    groups = [group for (group,) in tx.rows(query, queue, tx.now, PAGE)]
+    tx.run_for("DELETE FROM app_rest WHERE queue = ?1 AND party IN {rows}", [queue], groups)
+    offer_turns(tx, queue, groups)
     return next_rested(tx, queue)
 
 
@@ -88,54 +90,77 @@ def _pop_ungrouped(tx: Transaction, queue: str, limit: int) -> tuple[list[str], 
     return decode(ids, list[str]), has_ready(tx, queue, grouped=False)
 
 
+class _Turn(Struct, array_like=True, gc=False):
+    group: str
+    number: int
+    slots_used: int
+    line: list[tuple[int, str]]
+    """The places and ids of the group's first jobs: its share, and one more if it has more."""
+
+
+def _pop_turns(tx: Transaction, queue: str, limit: int) -> list[_Turn]:
+    query = "SELECT count(*) FROM (SELECT 1 FROM app_turn WHERE queue = ? LIMIT ?)"
+    count = tx.value(query, queue, limit)
+    if not count:
+        return []
+    body = tx.value(
+        """SELECT '[' || group_concat(printf('[%s,%d,%d,[%s]]', json_quote(party), turn, used, (
+            SELECT group_concat(json_array(place, id)) FROM (
+                SELECT place, id FROM app_line AS line INDEXED BY app_line_by_party
+                WHERE queue = ?1 AND line.party = next.party AND grouped = 1
+                ORDER BY place LIMIT ?3
+            )
+        ))) || ']'
+        FROM (
+            SELECT party, turn, used FROM app_turn LEFT JOIN app_slot USING (queue, party)
+            WHERE queue = ?1 ORDER BY turn LIMIT ?2
+        ) AS next""",
+        queue,
+        limit,
+        limit // count + 1,
+    )
+    turns = decode(body, list[_Turn])
+    tx.run("DELETE FROM app_turn WHERE queue = ? AND turn <= ?", queue, turns[-1].number)
+    return turns
+
+
 def _take_turn(
-    tx: Transaction, queue: str, group: str, share: int, slots_used: int, any_resting: bool
+    tx: Transaction, queue: str, turn: _Turn, share: int, any_resting: bool
 ) -> tuple[list[tuple[int, str]], bool]:
     """The places and ids of the group's next jobs, and whether it should have another turn."""
-    concurrency = limits_of(tx, queue).group_concurrency
-    free = concurrency - slots_used if concurrency else share + 1
+    limits = limits_of(tx, queue)
+    free = limits.group_concurrency - turn.slots_used if limits.group_concurrency else share + 1
     if free <= 0:
         return [], False
-    allowed, again = group_allowance(tx, queue, group, min(share, free), any_resting)
-    if again:
-        rest_group(tx, queue, group, again)
-        return [], False
-    line = tx.rows(
-        """SELECT place, id FROM app_line INDEXED BY app_line_by_party
-        WHERE queue = ? AND party = ? AND grouped = 1 ORDER BY place LIMIT ?""",
-        queue,
-        group,
-        allowed + 1,
-    )
-    taken = line[:allowed]
-    log_group_starts(tx, queue, group, len(taken))
-    return taken, len(line) > allowed and len(taken) < free
+    taken = turn.line[: min(share, free)]
+    if any_resting or limits.group_rate:
+        allowed, again = group_allowance(tx, queue, turn.group, len(taken), any_resting)
+        if again:
+            rest_group(tx, queue, turn.group, again)
+            return [], False
+        del taken[allowed:]
+        log_group_starts(tx, queue, turn.group, len(taken))
+    return taken, len(taken) < min(len(turn.line), free)
 
 
 def _take_round(tx: Transaction, queue: str, limit: int, any_resting: bool, popped: Popped) -> int:
     """Gives each of the next groups one turn, and returns how many had one."""
-    turns = tx.rows(
-        """SELECT party, turn, ifnull(used, 0) FROM app_turn LEFT JOIN app_slot USING (queue, party)
-        WHERE queue = ? ORDER BY turn LIMIT ?""",
-        queue,
-        limit,
-    )
+    turns = _pop_turns(tx, queue, limit)
     if not turns:
         return 0
-    tx.run("DELETE FROM app_turn WHERE queue = ? AND turn <= ?", queue, turns[-1][1])
     share = limit // len(turns)
     waiting: list[str] = []
     places: list[int] = []
     slots: dict[str, int] = {}
-    for group, _, used in turns:
-        if group:
-            taken, more = _take_turn(tx, queue, group, share, used, any_resting)
+    for turn in turns:
+        if group := turn.group:
+            taken, more = _take_turn(tx, queue, turn, share, any_resting)
             for place, id in taken:
                 places.append(place)
                 popped.ids.append(id)
                 popped.took_slot.add(id)
             if taken:
-                slots[group] = used + len(taken)
+                slots[group] = turn.slots_used + len(taken)
         else:
             ids, more = _pop_ungrouped(tx, queue, share)
             popped.ids.extend(ids)

@@ -1,9 +1,9 @@
 """Who owns a dedupe key."""
 
-from oxcart.record import Key
+from oxcart.record import Jobs, Key
 from oxcart.store.bookkeeping import KeyEntry
-from oxcart.store.sqlite.rows import encode
-from oxcart.store.sqlite.timers import clear_timer, set_timer
+from oxcart.store.sqlite.rows import decode, encode
+from oxcart.store.sqlite.timers import clear_timer, set_timer, set_timers
 from oxcart.store.sqlite.transaction import Transaction
 
 
@@ -15,13 +15,17 @@ def _delete(tx: Transaction, name: str) -> None:
     tx.run("DELETE FROM app_key WHERE name = ?", name)
 
 
-def key_entry(tx: Transaction, name: str) -> KeyEntry | None:
-    entry = _load(tx, name)
-    if entry and 0 < entry.expires <= tx.now:
+def _drop_if_expired(tx: Transaction, name: str, entry: KeyEntry) -> bool:
+    expired = 0 < entry.expires <= tx.now
+    if expired:
         _delete(tx, name)
         clear_timer(tx, "key", name)
-        return None
-    return entry
+    return expired
+
+
+def key_entry(tx: Transaction, name: str) -> KeyEntry | None:
+    entry = _load(tx, name)
+    return None if entry and _drop_if_expired(tx, name, entry) else entry
 
 
 def save_key_entry(tx: Transaction, name: str, entry: KeyEntry) -> None:
@@ -30,9 +34,36 @@ def save_key_entry(tx: Transaction, name: str, entry: KeyEntry) -> None:
         set_timer(tx, "key", name, entry.expires)
 
 
+def _expiry_of(tx: Transaction, key: Key) -> int:
+    return tx.now + key.window if key.mode == "throttle" else 0
+
+
 def take_key(tx: Transaction, key: Key, owner: str) -> None:
-    expires = tx.now + key.window if key.mode == "throttle" else 0
-    save_key_entry(tx, key.name, KeyEntry(owner, expires))
+    save_key_entry(tx, key.name, KeyEntry(owner, _expiry_of(tx, key)))
+
+
+def take_free_keys(tx: Transaction, jobs: Jobs, key: Key, aliases: dict[str, str]) -> Jobs:
+    """For keys that keep a repeat out. Returns the jobs that got theirs, and notes the rest."""
+    names, owners = jobs.keys or [key.name], {}
+    for name, body in tx.rows_for("SELECT name, body FROM app_key WHERE name IN {rows}", names):
+        entry = decode(body, KeyEntry)
+        if not _drop_if_expired(tx, name, entry):
+            owners[name] = entry.owner
+    ids, all_args, taken = [], [], []
+    for id, args, name in zip(jobs.ids, jobs.args, names, strict=True):
+        if name in owners:
+            aliases[id] = owners[name]
+        else:
+            owners[name] = id
+            ids.append(id)
+            all_args.append(args)
+            taken.append(name)
+    expires = _expiry_of(tx, key)
+    entries = [encode(KeyEntry(id, expires)) for id in ids]
+    tx.run_for("INSERT OR FAIL INTO app_key SELECT * FROM {rows}", [], taken, entries)
+    if expires:
+        set_timers(tx, "key", taken, expires)
+    return Jobs(jobs.traits, ids, all_args, taken)
 
 
 def free_key(tx: Transaction, key: Key, owner: str, succeeded: bool, heir: str) -> None:

@@ -27,7 +27,7 @@ from oxcart.store.sqlite.queues import add_to_count, add_to_total, limits_of, no
 from oxcart.store.sqlite.rows import Job, decode, encode
 from oxcart.store.sqlite.timers import set_timer
 from oxcart.store.sqlite.transaction import Transaction
-from oxcart.store.sqlite.waiting import hand_back, leave_state, wait_until
+from oxcart.store.sqlite.waiting import free_slots, hand_back, leave_state, wait_until
 
 _WITH_EXTRAS = f"SELECT job.id, place, record, extras FROM {EACH_JOB} WHERE extras IS NOT NULL"
 
@@ -157,6 +157,7 @@ class Reports:
         if not (done.keep or with_extras):
             return
         results = dict(zip(done.ids, done.results, strict=True))
+        free_slots(tx, done.queue, with_extras)
         for job in with_extras:
             job.started_at = done.started_at
             settle(tx, job, "done", results[job.id], request.remarks.get(job.id, ""))
@@ -164,7 +165,7 @@ class Reports:
             ending = Ending("done", done.started_at, tx.now, "")
             retain(tx, done.queue, ids, [results[id] for id in ids], ending, done.keep)
         else:
-            remove_jobs(tx, [job.id for job in with_extras])
+            remove_jobs(tx, {job.id: job.extras for job in with_extras})
 
     def _record_outcome(self, outcome: Outcome) -> None:
         tx, row = self._tx, self._current(outcome.id, outcome.claim)

@@ -8,10 +8,9 @@ def set_timer(tx: Transaction, kind: TimerKind, name: str, time: int) -> None:
     tx.run("INSERT OR REPLACE INTO app_timer VALUES (?, ?, ?)", kind, name, time)
 
 
-def set_job_timers(tx: Transaction, ids: list[str], time: int) -> None:
-    tx.run_for(
-        "INSERT OR REPLACE INTO app_timer SELECT 'job', column1, ?1 FROM {rows}", [time], ids
-    )
+def set_timers(tx: Transaction, kind: TimerKind, names: list[str], time: int) -> None:
+    query = "INSERT OR REPLACE INTO app_timer SELECT ?1, column1, ?2 FROM {rows}"
+    tx.run_for(query, [kind, time], names)
 
 
 def bring_timer_forward(tx: Transaction, kind: TimerKind, name: str, time: int) -> None:

@@ -2,7 +2,7 @@
 
 import sqlite3
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import cache, cached_property
 from typing import Any, TypeVar
 
@@ -73,8 +73,17 @@ class Transaction:
         """Run a statement on "{rows}", a table of `columns`. Returns how many rows it changed.
 
         `values` are ?1, ?2 and so on, and the last of them must appear before "{rows}".
+        An INSERT is quicker with OR FAIL, which keeps no journal for undoing it alone.
         """
-        width, left, first, changed = len(columns), len(columns[0]), 0, 0
+        return sum(cursor.rowcount for cursor in self._run_in_parts(sql, values, columns))
+
+    def rows_for(self, sql: str, *columns: Sequence[object]) -> list[Any]:
+        return [row for cursor in self._run_in_parts(sql, [], columns) for row in cursor]
+
+    def _run_in_parts(
+        self, sql: str, values: Sequence[object], columns: Sequence[Sequence[object]]
+    ) -> Iterator[sqlite3.Cursor]:
+        width, left, first = len(columns), len(columns[0]), 0
         while left:
             # Powers of two, so that there are few statements to prepare.
             size = min(1 << left.bit_length() - 1, _MOST_ROWS)
@@ -82,9 +91,8 @@ class Transaction:
             for offset, column in enumerate(columns, len(values)):
                 parameters[offset::width] = column[first : first + size]
             statement = _statement_for_rows(sql, self._prefix, width, size)
-            changed += self.connection.execute(statement, parameters).rowcount
+            yield self.connection.execute(statement, parameters)
             first, left = first + size, left - size
-        return changed
 
     @cached_property
     def root(self) -> Root:

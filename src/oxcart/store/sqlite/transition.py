@@ -13,7 +13,7 @@ from oxcart.store.sqlite.queues import notify
 from oxcart.store.sqlite.rows import Job
 from oxcart.store.sqlite.schema import TABLE_NAMES
 from oxcart.store.sqlite.transaction import Transaction
-from oxcart.store.sqlite.waiting import offer_turn_if_waiting
+from oxcart.store.sqlite.waiting import offer_turns
 
 
 def _redrive(tx: Transaction, job: Job, request: Transition, index: int) -> Verdict:
@@ -66,8 +66,8 @@ def transition(tx: Transaction, request: Transition) -> list[Verdict]:
 def _recall_groups(tx: Transaction, queue: str) -> None:
     """Groups that were kept back by the old limits have their turn again, under the new ones."""
     for table in ("app_slot", "app_rest"):
-        for (group,) in tx.rows(f"SELECT party FROM {table} WHERE queue = ? ORDER BY 1", queue):
-            offer_turn_if_waiting(tx, queue, group)
+        rows = tx.rows(f"SELECT party FROM {table} WHERE queue = ? ORDER BY party", queue)
+        offer_turns(tx, queue, [group for (group,) in rows])
     tx.run("DELETE FROM app_rest WHERE queue = ?", queue)
 
 

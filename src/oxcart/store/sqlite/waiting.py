@@ -1,5 +1,6 @@
 """Putting jobs where they wait, and taking them out again."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from oxcart.record import State
@@ -13,6 +14,11 @@ BAND = 2**45
 """A ready job's place is its priority's band, and within that its number: counted up from the
 middle, or down for a job that is handed back."""
 
+_IN_LINE = """SELECT 1 FROM app_line INDEXED BY app_line_by_party
+    WHERE queue = ?1 AND party = {group} AND grouped = 1"""
+_OFFER_TURNS = f"""INSERT INTO app_turn SELECT ?1, column1, column2 FROM {{rows}}
+    WHERE EXISTS ({_IN_LINE.format(group="column1")}) ON CONFLICT DO UPDATE SET turn = turn"""
+
 
 def band_of(priority: int) -> int:
     return (100 - priority) * BAND + BAND // 2
@@ -24,9 +30,7 @@ def awaited_group(extras: JobExtras) -> str:
 
 
 def has_line(tx: Transaction, queue: str, group: str) -> bool:
-    query = """SELECT 1 FROM app_line INDEXED BY app_line_by_party
-        WHERE queue = ? AND party = ? AND grouped = 1 LIMIT 1"""
-    return bool(tx.value(query, queue, group))
+    return bool(tx.value(_IN_LINE.format(group="?2") + " LIMIT 1", queue, group))
 
 
 def offer_turn(tx: Transaction, queue: str, group: str, turn: int = 0) -> None:
@@ -35,16 +39,18 @@ def offer_turn(tx: Transaction, queue: str, group: str, turn: int = 0) -> None:
     notify(tx, queue, turn)
 
 
-def offer_turn_if_waiting(tx: Transaction, queue: str, group: str) -> None:
-    if has_line(tx, queue, group):
-        offer_turn(tx, queue, group)
+def offer_turns(tx: Transaction, queue: str, groups: list[str]) -> None:
+    """To those of the groups that have jobs waiting."""
+    first = tx.next_numbers(len(groups))
+    if tx.run_for(_OFFER_TURNS, [queue], groups, range(first, first + len(groups))):
+        notify(tx, queue, first)
 
 
 def put_in_line(
     tx: Transaction, queue: str, ids: list[str], places: Sequence[int], group: str
 ) -> None:
     tx.run_for(
-        "INSERT INTO app_line SELECT ?1, ?2 != '', column1, ?2, column2 FROM {rows}",
+        "INSERT OR FAIL INTO app_line SELECT ?1, ?2 != '', column1, ?2, column2 FROM {rows}",
         [queue, group],
         places,
         ids,
@@ -109,12 +115,27 @@ def leave_state(tx: Transaction, job: Job) -> None:
         tx.run("DELETE FROM app_turn WHERE queue = ? AND party = ?", job.queue, group)
 
 
-def free_slot(tx: Transaction, queue: str, group: str) -> None:
-    last = tx.run("DELETE FROM app_slot WHERE queue = ? AND party = ? AND used <= 1", queue, group)
-    if not last.rowcount:
-        tx.run("UPDATE app_slot SET used = used - 1 WHERE queue = ? AND party = ?", queue, group)
+def free_slots(tx: Transaction, queue: str, jobs: list[Job]) -> None:
+    """Of jobs that end, and whose `state` is still the one that they leave."""
+    freed = Counter(
+        job.extras.group
+        for job in jobs
+        if job.extras.group and (job.state == "running" or job.extras.started)
+    )
+    if not freed:
+        return
+    groups = list(freed)
+    tx.run_for(
+        """UPDATE app_slot SET used = used - column2 FROM (SELECT ?1 AS name, * FROM {rows})
+        WHERE queue = name AND party = column1""",
+        [queue],
+        groups,
+        list(freed.values()),
+    )
+    query = "DELETE FROM app_slot WHERE queue = ?1 AND party IN {rows} AND used <= 0"
+    tx.run_for(query, [queue], groups)
     if limits_of(tx, queue).group_concurrency:
-        offer_turn_if_waiting(tx, queue, group)
+        offer_turns(tx, queue, groups)
 
 
 def unblock_if_free(tx: Transaction, job: Job) -> None:
