@@ -36,6 +36,8 @@ REMEMBER_MS = 86_400_000
 LONGEST_RETRY_MS = 300_000
 
 _plans = msgspec.msgpack.Decoder(list[Plan])
+_unfinished_stages: dict[str, str] = {}
+"""By row. A retry writes over its stage, or a batch that does not fit would fill the store."""
 
 
 class Row(NamedTuple):
@@ -125,7 +127,7 @@ class Relay:
         for row in self._without_stored(due):
             try:
                 plan = self._stage(row) if row.parts else _plan_in(row.body)
-            except (StoreUnavailable, StoreFull):
+            except StoreUnavailable:
                 raise
             except (StoreError, msgspec.DecodeError) as error:
                 self._postpone(row, str(error))
@@ -153,9 +155,13 @@ class Relay:
     def _stage(self, row: Row) -> Plan:
         plan = _plan_in(self._body(row, row.parts))
         if row.parts > 1:
-            plan.stage, plan.pages = new_id(), row.parts - 1
-        for number in range(plan.pages):
-            self._send(Stage(plan.stage, number, _plans.decode(self._body(row, number + 1))))
+            plan.stage, plan.pages = _unfinished_stages.pop(row.id, new_id()), row.parts - 1
+        try:
+            for number in range(plan.pages):
+                self._send(Stage(plan.stage, number, _plans.decode(self._body(row, number + 1))))
+        except StoreFull:
+            _unfinished_stages[row.id] = plan.stage
+            raise
         return plan
 
     def _body(self, row: Row, part: int) -> bytes:

@@ -74,7 +74,7 @@ class Registry:
         self.middleware: list[Middleware] = []
         self.async_scopes: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         """Entered around the middleware of an async handler, so only if there is some."""
-        self.finder: Callable[[Record], None] | None = None
+        self.finder: Callable[[Record], object] | None = None
         """Given a job whose task is unknown, it may define the task."""
         self.chores: list[Chore] = []
         self.dead_handlers: list[Definition] = []

@@ -3,13 +3,14 @@ import subprocess
 import sys
 import threading
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
 
 import pytest
 import sqlalchemy as sa
 from alembic.autogenerate import compare_metadata
 from alembic.migration import MigrationContext
 
-from oxcart import App, Batch, StoreError
+from oxcart import App, Batch, StoreError, StoreFull
 from oxcart import outbox as relaying
 from oxcart.sqlalchemy import outbox_table
 from oxcart.testing import sandbox
@@ -116,6 +117,22 @@ def test_a_request_that_is_refused_is_split_up(shop, engine, monkeypatch):
     shop.outbox.relay()
     assert [(row.id, row.error) for row in shop.rows()] == [(refused.id, "refused")]
     assert sound.info().state == "ready"
+
+
+@pytest.mark.parametrize("database_url", ["sqlite"], indirect=True)
+def test_a_batch_that_does_not_fit_waits_for_room(open_shop, engine):
+    with RedisServer() as server, server.client() as redis:
+        shop = open_shop(server.url)
+        calls = [Batch(shop.note.call(n, "x" * 10_000) for n in range(1200)), shop.note.call(1)]
+        commit_unannounced(shop, engine, calls)
+        for room in (8_000_000, 8_000_000, 0):
+            redis.config_set("maxmemory", room)
+            with engine.begin() as connection:
+                connection.execute(shop.outbox.table.update().values(retry_at=0))
+            with suppress(StoreFull):
+                shop.outbox.relay()
+            assert len(redis.keys("*stage*")) == bool(room)
+        assert (shop.app.admin.counts()["ready"], shop.rows()) == (1201, [])
 
 
 def test_relays_that_race_make_each_job_once(open_shop, engine, redis_url):

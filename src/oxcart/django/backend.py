@@ -6,14 +6,14 @@ import threading
 from dataclasses import dataclass
 from functools import partial
 from types import EllipsisType
-from typing import Any
+from typing import Any, ParamSpec, TypeVar
 
 import django
 from django.apps import apps
 from django.conf import settings
 from django.core import checks
 from django.core.exceptions import ImproperlyConfigured
-from django.tasks import DEFAULT_TASK_BACKEND_ALIAS, Task, task_backends
+from django.tasks import DEFAULT_TASK_BACKEND_ALIAS, Task, TaskResult, task_backends
 from django.tasks.backends.base import BaseTaskBackend
 from django.tasks.exceptions import InvalidTask, TaskResultDoesNotExist
 from django.tasks.signals import task_enqueued
@@ -32,6 +32,9 @@ from oxcart.retry import Backoff
 from oxcart.store.reads import GetJob
 from oxcart.task import Call
 from oxcart.units import Duration
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 ALIAS_VARIABLE = "OXCART_DJANGO_BACKEND"
 
@@ -90,7 +93,7 @@ class Backend(BaseTaskBackend):
             native = native.using(at=at if timezone.is_aware(at) else timezone.make_aware(at))
         return native.call(normalize_json(args), normalize_json(kwargs))
 
-    def enqueue(self, task: AnyTask, args: Any, kwargs: dict[str, Any]) -> AnyResult:
+    def enqueue(self, task: "Task[P, R]", args: Any, kwargs: dict[str, Any]) -> "TaskResult[P, R]":
         job = enqueue(self.call(task, args, kwargs))
         arguments = {"args": args, "kwargs": kwargs}
         result = new_result(task, job.id, arguments, enqueued_at=timezone.now())

@@ -3,7 +3,7 @@
 import builtins
 import re
 from datetime import datetime
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, ParamSpec, TypeVar
 
 from django.conf import settings
 from django.tasks import Task, TaskResult, TaskResultStatus
@@ -11,6 +11,9 @@ from django.tasks.base import TaskError
 from django.utils import timezone
 
 from oxcart.info import AttemptError, JobInfo
+
+P = ParamSpec("P")
+R = TypeVar("R")
 
 # Only Django's stubs make these generic.
 if TYPE_CHECKING:
@@ -29,8 +32,10 @@ STATUSES = {
 }
 
 
-def new_result(task: AnyTask, id: str, arguments: dict[str, Any], **changes: Any) -> AnyResult:
-    result: AnyResult = TaskResult(
+def new_result(
+    task: "Task[P, R]", id: str, arguments: dict[str, Any], **changes: Any
+) -> "TaskResult[P, R]":
+    result = TaskResult(
         task=task,
         id=id,
         status=TaskResultStatus.READY,
