@@ -20,6 +20,7 @@ from oxcart.task import Enqueueable
 from oxcart.units import to_datetime
 from oxcart.worker.failures import MAX_MESSAGE, clean, secrets_in
 from oxcart.worker.handoff import Handoff
+from oxcart.worker.outages import block_until_answered, until_answered
 from oxcart.worker.outcomes import Claim
 
 Interruption = Literal["timeout", "cancel", "stop", "lost"]
@@ -136,10 +137,11 @@ class Attempt(CurrentJob):
         return Note(self.id, self.claim.number, progress=self._progress, logs=lines)
 
     def checkpoint(self, value: object) -> None:
-        self._shift.home.client.run(self._save(value))
+        # An outage must not spend an attempt. A timeout, a cancel or a stop still ends the wait.
+        block_until_answered(lambda: self._shift.home.client.run(self._save(value)))
 
     async def acheckpoint(self, value: object) -> None:
-        await self._shift.home.client.arun(self._save(value))
+        await until_answered(lambda: self._shift.home.client.arun(self._save(value)))
 
     def then(self, *calls: Enqueueable[Any]) -> None:
         if self.finished:

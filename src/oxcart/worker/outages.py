@@ -2,6 +2,7 @@
 
 import asyncio
 import logging
+import time
 from collections.abc import Awaitable, Callable
 from typing import TypeVar
 
@@ -42,6 +43,16 @@ async def until_answered(request: Callable[[], Awaitable[T]]) -> T:
         except (StoreUnavailable, StoreFull) as error:
             outage.failed(error)
             await asyncio.sleep(RETRY_EVERY)
+
+
+def block_until_answered(request: Callable[[], T]) -> T:
+    outage = Outage("a request to the store")
+    while True:
+        try:
+            return request()
+        except (StoreUnavailable, StoreFull) as error:
+            outage.failed(error)
+            time.sleep(RETRY_EVERY)
 
 
 async def forever(

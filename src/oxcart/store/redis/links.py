@@ -100,7 +100,8 @@ class AsyncLink(asyncio.Protocol):
             return (await loop.create_connection(cls, *address, ssl=tls))[1]
 
     def call(self, commands: Sequence[Command], silence: float) -> asyncio.Future[list[Any]]:
-        if not self.is_open:
+        # Not `is_open`: uvloop raises RuntimeError on a transport whose loss it has yet to report.
+        if self._transport.is_closing():
             raise ConnectionError("the server closed the connection")
         self._transport.write(_packed(commands))
         self._replies, self._expected = [], len(commands)

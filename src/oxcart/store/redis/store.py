@@ -8,8 +8,9 @@ from contextlib import suppress
 from typing import Any
 
 from oxcart.store.contract import Clock, Durability, Reply, Request
-from oxcart.store.redis.conversation import Connect, Conversation, Send, Session
+from oxcart.store.redis.conversation import Conversation, Session
 from oxcart.store.redis.links import AsyncLink, BlockingLink
+from oxcart.store.redis.steps import Connect, Send
 from oxcart.store.redis.target import parse_target
 
 MAX_IDLE_SESSIONS = 32
@@ -55,6 +56,7 @@ class RedisStore:
                     else:
                         time.sleep(step.seconds)
                 except OSError as error:
+                    self._distrust_idle_links(None, error)
                     step = steps.throw(error)
                 else:
                     step = steps.send(result)
@@ -87,6 +89,7 @@ class RedisStore:
                     else:
                         await asyncio.sleep(step.seconds)
                 except OSError as error:
+                    self._distrust_idle_links(loop, error)
                     step = steps.throw(error)
                 else:
                     step = steps.send(result)
@@ -129,8 +132,16 @@ class RedisStore:
             self._pid, self._idle, self._closers = os.getpid(), {}, {}
 
     def _hang_up(self, loop: asyncio.AbstractEventLoop | None) -> None:
-        for session in self._idle.pop(loop, []):
-            session.hang_up()
+        idle = self._idle.pop(loop, [])
+        # One at a time, since another thread may be borrowing from this list.
+        with suppress(IndexError):
+            while True:
+                idle.pop().hang_up()
+
+    def _distrust_idle_links(self, loop: asyncio.AbstractEventLoop | None, error: OSError) -> None:
+        """They may be as dead as the one that fell silent, and each as slow to show it."""
+        if isinstance(error, TimeoutError):
+            self._hang_up(loop)
 
     async def _close_with(self, loop: asyncio.AbstractEventLoop) -> None:
         """A loop finishes its async generators before it closes: its only hook for that."""

@@ -91,8 +91,11 @@ def parse_target(url: str) -> Target:
             refuse(f"has {name}={value}; that must be a positive number of seconds")
         return float(value)
 
+    is_tls = family in ("rediss", "valkeys")
+    if not is_tls and options.keys() & {"ssl_ca_certs", "ssl_certfile"}:
+        refuse("names a certificate but would connect without TLS; start it with rediss")
     try:
-        tls = _tls_context(options) if family in ("rediss", "valkeys") else None
+        tls = _tls_context(options) if is_tls else None
     except OSError as error:
         refuse(f"names a certificate or key that cannot be loaded: {error}")
     return Target(

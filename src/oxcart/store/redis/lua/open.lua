@@ -1,5 +1,27 @@
 #!lua flags=allow-oom
--- Marks a new store with its format, and returns the format that the store has.
+-- Checks the user's permissions, marks a new store with its format, and returns the format that
+-- the store has.
+
+-- A script that is denied a command half-way is not rolled back, and would lose jobs.
+-- By their fewest arguments, which the check insists on.
+local commands = {
+  [0] = 'time',
+  [1] = 'del exists get hgetall hkeys hlen llen lpop srandmember unlink zcard zpopmin',
+  [2] = 'bzpopmin hdel hexists hget hmget hscan lindex rpush sadd set srem zrem zscan zscore',
+  [3] = 'hincrby hset hsetnx lrange lset ltrim zadd zcount zincrby zrange zrangebylex zrangebyscore '
+    .. 'zremrangebyrank zremrangebyscore zrevrange',
+}
+local denied = {}
+for count = 0, 3 do
+  for name in commands[count]:gmatch('%l+') do
+    if not redis.acl_check_cmd(name, unpack({ prefix .. 'jobs', prefix, prefix }, 1, count)) then
+      denied[#denied + 1] = '+' .. name
+    end
+  end
+end
+if #denied > 0 then
+  return redis.error_reply('NOPERM it needs ~' .. prefix .. '* ' .. table.concat(denied, ' '))
+end
 
 call('HSETNX', root, 'format', FORMAT)
 return pack(tonumber(call('HGET', root, 'format')))

@@ -1,0 +1,107 @@
+"""Finding the server that takes an app's writes, signing in, and reading its refusals."""
+
+from typing import Any
+
+from hiredis import ReplyError
+
+from oxcart.errors import StoreError, StoreFull, StoreSetupError
+from oxcart.store.redis.steps import Connect, NotNow, Send, Steps
+from oxcart.store.redis.target import Address, Target
+from oxcart.store.transfer import frozen_error
+
+# The server gives each of these before it has run anything.
+PASSING_REFUSALS = {
+    *("ASK", "BUSY", "CLUSTERDOWN", "LOADING", "MASTERDOWN", "MISCONF", "MOVED", "NOREPLICAS"),
+    *("READONLY", "TRYAGAIN", "UNBLOCKED"),
+}
+
+
+class Primary:
+    def __init__(self, target: Target) -> None:
+        self.addresses = list(target.addresses)
+        """Where to look for it, the most promising first."""
+        self._target = target
+
+    def connect(self, address: Address) -> Steps[None]:
+        target = self._target
+        if target.service:
+            address = yield from self._ask_sentinel(address)
+        yield from self._sign_in(address, target.credentials)
+        if target.db:
+            yield from self.command("SELECT", target.db)
+
+    def pass_over(self, address: Address) -> None:
+        # Unless a redirection, or another connection's failure, has put another first.
+        if self.addresses[0] == address:
+            self.addresses = [*self.addresses[1:], address]
+
+    def learn_cluster_nodes(self) -> Steps[None]:
+        """So that a URL with a single node survives that node."""
+        if self._target.service:
+            return
+        [slots] = yield Send([("CLUSTER", "SLOTS")], self._target.silence)
+        if not isinstance(slots, ReplyError):
+            nodes = [(node[0].decode(), node[1]) for span in slots for node in span[2:] if node[0]]
+            self.addresses = list(dict.fromkeys([*self.addresses, *nodes]))
+
+    def info(self) -> Steps[dict[str, str]]:
+        """Empty if this user may not ask."""
+        [text] = yield Send([("INFO",)], self._target.silence)
+        if isinstance(text, ReplyError) and str(text).startswith(("NOPERM", "ERR unknown")):
+            return {}
+        lines = self.unless_refused(text).decode(errors="replace").splitlines()
+        return dict(line.split(":", 1) for line in lines if ":" in line)
+
+    def command(self, *command: str | int) -> Steps[Any]:
+        [reply] = yield Send([command], self._target.silence)
+        return self.unless_refused(reply)
+
+    def unless_refused(self, reply: Any) -> Any:
+        if not isinstance(reply, ReplyError):
+            return reply
+        text, location = str(reply), self._target.location
+        code = text.partition(" ")[0]
+        if code == "MOVED":
+            self._redirect(text.rpartition(" ")[2])
+        if code in PASSING_REFUSALS or "max number of clients" in text:
+            raise NotNow(text)
+        if code == "FROZEN":
+            raise frozen_error(location)
+        if code == "OOM":
+            raise StoreFull(
+                f"{location} is at its maxmemory and takes no new jobs; "
+                "let workers drain it, purge dead jobs, or raise maxmemory"
+            )
+        if code in ("NOAUTH", "WRONGPASS"):
+            raise StoreSetupError(f"{location} refused the URL's user or password: {text}")
+        if code == "NOPERM":
+            raise StoreSetupError(f"{location} allows the URL's user too little: {text}")
+        raise StoreError(f"{location} refused a request: {text}")
+
+    def _ask_sentinel(self, sentinel: Address) -> Steps[Address]:
+        service = self._target.service
+        yield from self._sign_in(sentinel, self._target.sentinel_credentials)
+        try:
+            primary = yield from self.command("SENTINEL", "get-master-addr-by-name", service)
+        except StoreSetupError as error:
+            raise StoreSetupError(f"{error}; sentinels take ?sentinel_password=") from None
+        if not primary:
+            raise NotNow(f"its sentinels know no service named {service!r}")
+        return primary[0].decode(), int(primary[1])
+
+    def _sign_in(self, address: Address, credentials: tuple[str, ...]) -> Steps[None]:
+        try:
+            yield Connect(address)
+        except OSError as error:
+            # By name, so that only those who use TLS import it.
+            if type(error).__name__ != "SSLCertVerificationError":
+                raise
+            remedy = "use the name in its certificate, and give its authority as ?ssl_ca_certs=PATH"
+            raise StoreSetupError(f"{self._target.location}: {error}; {remedy}") from None
+        if credentials:
+            yield from self.command("AUTH", *credentials)
+
+    def _redirect(self, node: str) -> None:
+        host, _, port = node.rpartition(":")
+        owner = (host or self.addresses[0][0], int(port))
+        self.addresses = list(dict.fromkeys([owner, *self.addresses]))
