@@ -1,0 +1,23 @@
+"""The workload with its fencing broken: whoever reports a job as done is first made its holder."""
+
+import os
+
+import redis
+
+from oxcart.store.contract import Exchange
+from oxcart.store.redis import RedisStore
+from tests.chaos import workload
+
+
+def build():
+    server = redis.Redis.from_url(os.environ["OXCART_URL"], protocol=2)
+    fenced = RedisStore.asend
+
+    async def asend(store, request):
+        for done in request.done if isinstance(request, Exchange) else ():
+            held = f"oxcart:{{{workload.NAME}}}:held:{request.holder}"
+            server.hset(held, mapping=dict.fromkeys(done.ids, done.claim))
+        return await fenced(store, request)
+
+    RedisStore.asend = asend
+    return workload.build()
