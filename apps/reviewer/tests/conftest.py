@@ -102,7 +102,7 @@ class Service:
         steps = Steps(settings, store_url)
         self.app = steps.app
         web = httpx2.ASGITransport(create_web_app(steps, settings, workers=False))
-        self.http = httpx2.AsyncClient(transport=web, base_url="http://reviewer")
+        self.http = httpx2.AsyncClient(transport=web, base_url="http://localhost")
 
     async def deliver(self, delivery):
         response = await self.http.post("/webhook", **delivery)

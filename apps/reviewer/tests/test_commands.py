@@ -115,7 +115,7 @@ def test_a_separate_worker_finishes_what_a_killed_service_posted(
     stand_ins, pull, start, configure, sqlite_url, monkeypatch
 ):
     monkeypatch.setenv("OXCART_URL", sqlite_url)
-    configure(lease=2)
+    configure(lease=4)
     with socket.create_server(("127.0.0.1", 0)) as probe:
         port = probe.getsockname()[1]
     url = f"http://127.0.0.1:{port}"

@@ -4,6 +4,8 @@ from pathlib import Path
 from urllib.parse import urlencode
 
 import pytest
+from hypothesis import example, given, settings
+from hypothesis import strategies as st
 from msgspec.json import encode
 
 from oxcart import Fail, Stop
@@ -23,10 +25,12 @@ def test_the_signature_matches_githubs_test_vector():
     assert not events.is_signed(secret, b"Hello, World!", "sha256=é")
 
 
-def test_a_form_holds_the_same_payload_as_json():
-    payload = '{"title": "a+b = 100% & más"}'.encode()
-    assert events.payload_of(urlencode({"payload": payload}).encode(), form=True) == payload
-    assert events.payload_of(payload, form=False) == payload
+@settings(derandomize=True, deadline=None, max_examples=50)
+@given(st.binary(), st.sampled_from(["", "=/:"]))
+@example("a+b = 100% & más_\r\n=41 ".encode(), "=")
+def test_a_form_gives_back_its_payload(payload, unescaped):
+    body = urlencode({"my_payload": "x", "payload": payload, "z": "y"}, safe=unescaped).encode()
+    assert events.payload_of(body, form=True) == payload
 
 
 @pytest.mark.parametrize("action", ["opened", "synchronize", "reopened", "ready_for_review"])

@@ -60,3 +60,17 @@ async def test_a_delivery_that_cannot_be_stored_is_not_acknowledged(service_on, 
 
 async def test_the_dashboard_is_absent_without_a_token(service):
     assert (await service.http.get("/oxcart/")).status_code == 404
+
+
+async def test_with_a_token_the_dashboard_shows_a_deliverys_flow(
+    service_on, sqlite_url, pull, monkeypatch
+):
+    monkeypatch.setenv("OXCART_TOKEN", token := "a-token-for-the-dashboard")
+    service = service_on(sqlite_url)
+    async with service.app.worker():
+        flow = await service.deliver(signed_delivery(pull.event()))
+        await service.ended(flow)
+    page = f"/oxcart/flows/{flow.id}"
+    assert (await service.http.get(page)).status_code == 401
+    response = await service.http.get(page, headers={"Authorization": f"Bearer {token}"})
+    assert "example/shop#1" in response.text and "notify.slack" in response.text

@@ -1,10 +1,11 @@
 """Webhook deliveries: their signature, their two encodings, and the few fields that matter."""
 
+import binascii
 import codecs
 import hmac
+import re
 from datetime import datetime
 from typing import Annotated
-from urllib.parse import parse_qs
 
 import msgspec
 from msgspec import Meta, Struct
@@ -67,10 +68,11 @@ def payload_of(body: bytes, *, form: bool) -> bytes:
     """The JSON in a request's body. Raises ValueError if there is none."""
     if not form:
         return body.removeprefix(codecs.BOM_UTF8)
-    fields = parse_qs(body.decode(), max_num_fields=10, errors="strict")
-    if "payload" not in fields:
+    if not (field := re.search(rb"(?:^|&)payload=([^&]*)", body)):
         raise ValueError("the form has no field named payload")
-    return fields["payload"][0].encode()
+    # Percent-encoding is quoted-printable with another sign. On 25 MB, urllib's decoder takes
+    # gigabytes of memory and most of the ten seconds that GitHub waits.
+    return binascii.a2b_qp(field[1].replace(b"=", b"%3D").translate(bytes.maketrans(b"%+", b"= ")))
 
 
 def subject_of(payload: bytes) -> str | None:
