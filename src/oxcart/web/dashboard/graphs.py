@@ -1,73 +1,58 @@
-"""Pipelines, batches and joins as graphs: columns of nodes, each joined to the next column."""
+"""Pipelines, batches, runs and joins as graphs."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
-from itertools import pairwise, product
-from typing import NamedTuple
 
 from oxcart.admin import JobFilter
 from oxcart.cli.wording import counted
 from oxcart.info import FlowInfo, JobInfo
 from oxcart.web.dashboard.formats import between
+from oxcart.web.dashboard.graph_layout import Follows, Graph, Node, lay_out
 from oxcart.web.dashboard.members import Member, as_member
 from oxcart.web.dashboard.view import View
 
-NODE_WIDTH, NODE_HEIGHT = 208, 56
-COLUMN_STEP, ROW_STEP = NODE_WIDTH + 56, NODE_HEIGHT + 14
 MOST_IN_COLUMN = 6
-
-
-class Node(NamedTuple):
-    title: str
-    detail: str
-    state: str
-    link: str = ""
-
-
-class Placed(NamedTuple):
-    x: int
-    y: int
-    node: Node
-
-
-class Edge(NamedTuple):
-    path: str
-    state: str
-
-
-@dataclass(frozen=True)
-class Graph:
-    width: int
-    height: int
-    nodes: list[Placed]
-    edges: list[Edge]
-    node_width: int = NODE_WIDTH
-    node_height: int = NODE_HEIGHT
 
 
 def flow_graph(view: View, flow: FlowInfo, members: list[Member]) -> Graph:
     if flow.kind == "pipeline":
-        return _laid_out([[node] for node in _steps(view, flow, members)])
+        steps = list(_steps(view, flow, members))
+        return lay_out({step: steps[:place][-1:] for place, step in enumerate(steps)})
     source = Node(flow.name, f"{flow.kind} of {counted(flow.total, 'job')}", flow.state)
-    is_whole = flow.total <= len(members) <= MOST_IN_COLUMN
-    middle = [_job_node(view, m) for m in members] if is_whole else list(_tallies(view, flow))
+    if flow.total <= len(members) <= MOST_IN_COLUMN:
+        follows = {source: []} | _each_member(view, flow, members, source)
+    else:
+        follows = {source: []} | {tally: [source] for tally in _tallies(view, flow)}
+    last = [node for node in follows if not any(node in earlier for earlier in follows.values())]
     # A callback is no member, so the flow does not know how it fared.
     detail = "callback, waits for the jobs" if flow.pending else "callback"
-    callbacks = [
-        Node(task, detail, "pending", view.url("jobs", task=task))
-        for task in (flow.steps if flow.kind == "batch" else ())
-    ]
-    return _laid_out([[source], middle, callbacks])
+    for task in flow.steps if flow.kind == "batch" else ():
+        follows[Node(task, detail, "pending", view.url("jobs", task=task))] = last
+    return lay_out(follows)
 
 
 def join_graph(view: View, job: JobInfo) -> Graph | None:
     if not (job.parents or job.dependants):
         return None
     # Those that hold the job back come first, so that they are among the ones shown.
-    parents = {p.id: p.state for p in sorted(job.parents, key=lambda p: p.state == "done")}
-    itself = _job_node(view, as_member(job))._replace(link="")
-    dependants = dict.fromkeys(job.dependants, "deleted")
-    return _laid_out([_relatives(view, parents), [itself], _relatives(view, dependants)])
+    by_state = sorted(job.parents, key=lambda parent: parent.state == "done")
+    parents = _relatives(view, {parent.id: parent.state for parent in by_state})
+    dependants = _relatives(view, dict.fromkeys(job.dependants, "deleted"))
+    itself = _job_node(view, as_member(job))
+    follows: Follows = {parent: [] for parent in parents}
+    return lay_out(follows | {itself: parents} | {node: [itself] for node in dependants})
+
+
+def _each_member(view: View, flow: FlowInfo, members: list[Member], source: Node) -> Follows:
+    nodes = {member.id: _job_node(view, member) for member in members}
+    follows = {node: [source] for node in nodes.values()}
+    if flow.kind == "run" and flow.trail:
+        # The first to end was the tick's own job, which handed the rest on.
+        first = nodes[flow.trail[0].job]
+        follows = {node: [source if node is first else first] for node in follows}
+    for job in view.admin.jobs(JobFilter(ids=list(nodes))):
+        if parents := [nodes[parent.id] for parent in job.parents if parent.id in nodes]:
+            follows[nodes[job.id]] = parents
+    return follows
 
 
 def _relatives(view: View, last_known: dict[str, str]) -> list[Node]:
@@ -111,31 +96,3 @@ def _job_node(view: View, member: Member) -> Node:
     if member.failures:
         detail += f", {counted(member.failures, 'failure')}"
     return Node(member.task, detail, member.state, view.url("jobs", member.id))
-
-
-def _laid_out(columns: list[list[Node]]) -> Graph:
-    columns = [column for column in columns if column]
-    rows = max(map(len, columns), default=1)
-    placed = [
-        [
-            Placed(across * COLUMN_STEP, (2 * down + rows - len(column)) * ROW_STEP // 2, node)
-            for down, node in enumerate(column)
-        ]
-        for across, column in enumerate(columns)
-    ]
-    return Graph(
-        width=(len(columns) - 1) * COLUMN_STEP + NODE_WIDTH,
-        height=(rows - 1) * ROW_STEP + NODE_HEIGHT,
-        nodes=[node for column in placed for node in column],
-        edges=[_edge(*ends) for pair in pairwise(placed) for ends in product(*pair)],
-    )
-
-
-def _edge(source: Placed, target: Placed) -> Edge:
-    x0, x1 = source.x + NODE_WIDTH, target.x
-    y0, y1 = source.y + NODE_HEIGHT // 2, target.y + NODE_HEIGHT // 2
-    middle = (x0 + x1) // 2
-    arrow = "m-6 -4l6 4l-6 4"
-    return Edge(
-        f"M{x0} {y0}C{middle} {y0} {middle - 8} {y1} {x1 - 2} {y1}{arrow}", target.node.state
-    )

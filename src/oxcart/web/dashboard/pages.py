@@ -90,10 +90,8 @@ def workers(view: Reader) -> Response:
 
 @router.get("/health")
 def health(view: Reader) -> Response:
-    """It must answer when the store does not."""
-    checks = view.admin.doctor()
-    render = view.bare_page if any(check.level == "error" for check in checks) else view.page
-    return render("health.html", checks=checks, location=view.admin.location)
+    admin = view.admin
+    return view.page_even_in_outage("health.html", checks=admin.doctor(), location=admin.location)
 
 
 @router.get("/sign-in")

@@ -7,7 +7,6 @@ from typing import Any, NamedTuple
 from fastapi import APIRouter
 from starlette.responses import Response
 
-from oxcart.errors import StoreError
 from oxcart.web.api.openapi import document
 from oxcart.web.dashboard.view import Reader
 
@@ -35,10 +34,7 @@ class Operation(NamedTuple):
 @router.get("/api")
 def reference(view: Reader) -> Response:
     description, sections = _reference()
-    try:
-        return view.page("reference.html", description=description, groups=sections)
-    except StoreError:
-        return view.bare_page("reference.html", description=description, groups=sections)
+    return view.page_even_in_outage("reference.html", description=description, groups=sections)
 
 
 @cache

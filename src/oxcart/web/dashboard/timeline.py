@@ -42,21 +42,19 @@ class Timeline(NamedTuple):
 
 
 def job_timeline(job: JobInfo, now: datetime) -> Timeline:
-    """Only the latest attempt's start is kept, so earlier attempts share a phase with their waits."""
+    """Only the latest attempt's start is kept, so the others share a phase with their waits."""
     end = job.finished_at or now
     started = job.started_at or end
     failed = [error.at for error in job.errors if error.at <= started]
     first_due = min(max(job.scheduled_for, job.enqueued_at), started)
     due = min(max(job.due_at, first_due, *failed), started)
-    is_join = job.parents and not failed
+    if job.state == "blocked":
+        due = started
+    held = ("Retrying", "delayed") if failed else ("Held back", "blocked")
     phases = [
         Phase("Delayed", "delayed", job.enqueued_at, first_due),
-        Phase(*("Blocked", "blocked") if is_join else ("Retrying", "delayed"), first_due, due),
-        Phase(
-            *("Blocked", "blocked") if job.state == "blocked" else ("Waiting", "ready"),
-            due,
-            started,
-        ),
+        Phase(*held, first_due, due),
+        Phase("Waiting", "ready", due, started),
     ]
     phases = [phase for phase in phases if phase.end > phase.start]
     if job.started_at:

@@ -11,6 +11,7 @@ from starlette.datastructures import ImmutableMultiDict
 from starlette.responses import HTMLResponse, RedirectResponse, Response
 
 from oxcart.admin import Admin
+from oxcart.errors import StoreError, StoreSetupError
 from oxcart.web.auth import Caller, authorize
 from oxcart.web.bodies import read_form
 from oxcart.web.dashboard.assets import assets_version
@@ -80,6 +81,12 @@ class View:
         if notice:
             response.delete_cookie(NOTICE_COOKIE, prefix_of(self.request) or "/")
         return response
+
+    def page_even_in_outage(self, template: str, /, **context: Any) -> Response:
+        try:
+            return self.page(template, **context)
+        except (StoreError, StoreSetupError):
+            return self.bare_page(template, **context)
 
     def bare_page(self, template: str, /, status: int = 200, **context: Any) -> Response:
         """A page that does not need the store."""

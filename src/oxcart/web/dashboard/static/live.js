@@ -31,8 +31,9 @@ function reasonToHold() {
 
 function showStatus() {
   const reason = reasonToHold();
-  button.textContent = reason || (banner.hidden ? "Live" : "Cut off");
-  button.className = reason ? "paused" : banner.hidden ? "done" : "dead";
+  const isCutOff = !banner.hidden || main.querySelector("[data-problem]");
+  button.textContent = reason || (isCutOff ? "Cut off" : "Live");
+  button.className = reason ? "paused" : isCutOff ? "dead" : "done";
 }
 
 // A row must not move from under a pointer that is about to click it.
@@ -50,7 +51,9 @@ export async function refresh({ forced = false } = {}) {
   } catch (error) {
     // A page that is itself about the problem needs no banner.
     banner.hidden = Boolean(main.querySelector("[data-problem]"));
-    banner.textContent = `Updates are cut off, so this is as of ${timeOf(updatedAt, "time")}. ${error.message}`;
+    const text = `Updates are cut off, so this is as of ${timeOf(updatedAt, "time")}. ${error.message}`;
+    // A screen reader would read each assignment aloud.
+    if (banner.textContent !== text) banner.textContent = text;
   } finally {
     isFetching = false;
     showStatus();

@@ -8,7 +8,10 @@ const NOTICE_MS = 8000;
 
 localiseTimes(document);
 setTimeout(() => document.getElementById("notice")?.remove(), NOTICE_MS);
-document.querySelector("#nav [aria-current]")?.scrollIntoView({ block: "nearest", inline: "center" });
+// On a phone, rows of links scroll sideways.
+for (const link of document.querySelectorAll(":is(#nav, .tabs) [aria-current]")) {
+  link.parentElement.scrollLeft = link.offsetLeft - (innerWidth - link.offsetWidth) / 2;
+}
 
 document.getElementById("theme").addEventListener("click", () => {
   const { dataset } = document.documentElement;

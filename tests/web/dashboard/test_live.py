@@ -1,0 +1,136 @@
+"""Live updates, the keyboard, and the demo."""
+
+import os
+import signal
+import subprocess
+import sys
+import tempfile
+from pathlib import Path
+
+from playwright.sync_api import expect
+
+from tests.support.docs import run_python, write_files
+from tests.support.redis_servers import RedisServer
+from tests.web.dashboard.shop import make_shop
+
+# Counts fetches as they are made, so a test can tell that none was.
+COUNT_FETCHES = """
+    window.fetches = 0;
+    const fetchOfOld = fetch;
+    window.fetch = (...given) => (fetches++, fetchOfOld(...given));
+"""
+SET_HIDDEN = """hidden => {
+    Object.defineProperty(document, "hidden", { value: hidden, configurable: true });
+    document.dispatchEvent(new Event("visibilitychange"));
+}"""
+
+
+def test_updates_wait_for_whoever_is_typing_selecting_or_away(page, shop):
+    shop.mail.enqueue()
+    page.clock.install(time=0)
+    page.clock.pause_at(1000)
+    page.add_init_script(COUNT_FETCHES)
+    page.goto("/jobs")
+    rows, box, task = page.locator("tbody tr"), page.locator("[name=id]"), page.get_by_label("Task")
+    select_text = "getSelection().selectAllChildren(document.querySelector('h1'))"
+    for hold, release in [
+        (task.focus, task.blur),
+        (box.first.check, box.first.uncheck),
+        (lambda: page.evaluate(select_text), lambda: page.evaluate("getSelection().empty()")),
+        (lambda: page.keyboard.press("p"), lambda: page.keyboard.press("p")),
+        (lambda: page.evaluate(SET_HIDDEN, True), lambda: page.evaluate(SET_HIDDEN, False)),
+    ]:
+        shown, fetches = rows.count(), page.evaluate("fetches")
+        hold()
+        shop.mail.enqueue()
+        page.clock.run_for(6000)
+        assert page.evaluate("fetches") == fetches
+        release()
+        page.clock.run_for(4000)
+        expect(rows).to_have_count(shown + 1)
+
+
+def test_an_outage_of_the_store_is_shown_and_ends_by_itself(visit):
+    with RedisServer() as server:
+        shop = make_shop(server.url)
+        page = visit(shop.app)
+        page.goto("/queues")
+        fresh = page.context.new_page()
+        server.kill()
+
+        assert fresh.goto("/jobs").status == 503
+        expect(fresh.locator("main")).to_contain_text("The store is not answering")
+        page.bring_to_front()
+        expect(page.locator("#banner")).to_contain_text("Updates are cut off")
+        expect(page.locator("#banner")).to_contain_text(str(server.port))
+        expect(page.locator("tbody .name")).to_have_text(["default", "mail/eu"])
+
+        server.start()
+        expect(page.locator("#banner")).to_be_hidden()
+        expect(fresh.locator("h1")).to_have_text("Jobs")
+        shop.app.close()
+
+
+def test_a_lost_server_and_an_ended_session_are_shown(page):
+    page.goto("/")
+    page.context.set_offline(True)
+    page.keyboard.press("r")
+    expect(page.locator("#banner")).to_contain_text("The server does not answer")
+    expect(page.locator("#live")).to_have_text("Cut off")
+    page.context.clear_cookies()
+    page.context.set_offline(False)
+    page.keyboard.press("r")
+    expect(page.locator("#banner")).to_contain_text("The session has ended")
+
+
+def test_the_keyboard_reaches_a_job_and_the_theme_is_kept(page, shop):
+    second = [shop.mail.enqueue(n) for n in range(3)][1]
+
+    def background():
+        return page.evaluate("getComputedStyle(document.body).backgroundColor")
+
+    page.goto("/")
+    light = background()
+    with page.expect_navigation(url="**/jobs"):
+        page.keyboard.type("tgj")
+    assert background() != light
+    page.keyboard.type("jjjkx")
+    expect(page.get_by_label(f"Select {second.id}")).to_be_checked()
+    with page.expect_navigation(url=f"**/jobs/{second.id}"):
+        page.keyboard.press("Enter")
+    page.keyboard.type("?")
+    expect(page.locator("#keys")).to_be_visible()
+    page.keyboard.press("Escape")
+    page.keyboard.type("/gj")
+    expect(page.get_by_label("Find")).to_have_value("gj")
+
+
+def test_the_demo_serves_a_workload_and_leaves_nothing(open_page):
+    command = [sys.executable, "-m", "oxcart", "demo", "--serve", "--port=0"]
+    # Not under tmp_path, which is too long for a socket's address.
+    with tempfile.TemporaryDirectory() as temporary:
+        environment = os.environ | {"TMPDIR": temporary}
+        with subprocess.Popen(command, stdout=subprocess.PIPE, text=True, env=environment) as demo:
+            try:
+                link = next(line for line in demo.stdout if "Dashboard:" in line).split()[1]
+                page = open_page(link)
+                page.goto(link)
+                page.locator(".cause-line", has_text="ValueError").click()
+                page.locator("tbody .name").first.click()
+                expect(page.locator("#timeline pre")).to_contain_text("in send_receipt")
+                page.goto("/flows")
+                expect(page.locator("tbody")).to_contain_text("pipeline")
+            finally:
+                demo.send_signal(signal.SIGINT)
+        assert demo.returncode == 0
+        assert not list(Path(temporary).iterdir())
+
+
+def test_the_how_to_mounts_the_dashboard(tmp_path):
+    write_files("how-to/dashboard.md", tmp_path)
+    script = (
+        "import ops; from starlette.testclient import TestClient;"
+        "print(TestClient(ops.site, 'http://localhost').get('/ops/sign-in').text)"
+    )
+    html = run_python(tmp_path, "-c", script, OXCART_TOKEN="x" * 16, OXCART_URL="memory://")
+    assert 'action="/ops/sign-in"' in html
