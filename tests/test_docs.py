@@ -1,0 +1,86 @@
+"""The tutorial, the how-tos on the library and the examples work as they are written."""
+
+import json
+import os
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from tests.support.docs import DOCS, code_blocks, run_python, write_files
+from tests.support.waiting import wait_until
+
+ROOT = DOCS.parent
+PAGES = [
+    page
+    for pattern in ("*.md", "docs/**/*.md", "apps/*/*.md", "bench/*.md", "deploy/**/*.md")
+    for page in ROOT.glob(pattern)
+]
+
+
+def test_the_tutorial(tmp_path):
+    path = f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}"
+    place = {"cwd": tmp_path, "env": os.environ | {"PATH": path, "XDG_DATA_HOME": str(tmp_path)}}
+
+    def shell(commands):
+        return subprocess.check_output(["sh", "-ec", commands], text=True, **place)
+
+    write_files("tutorial.md", tmp_path)
+    _install, enqueue, burst, mend, wait, schedule = code_blocks("tutorial.md", "sh")
+    assert shell(enqueue) == "ready\n"
+    shell(burst)
+    with subprocess.Popen(["oxcart", "worker", "shop.py"], **place) as worker:
+        try:
+            wait_until(lambda: "FileNotFoundError" in shell("oxcart dead list shop.py --json"))
+            assert "send_receipt" in shell(mend)
+            wait_until((tmp_path / "outbox/7.txt").exists)
+            assert shell(wait) == "sent to bob@example.com\n"
+            shell(schedule)
+            wait_until(lambda: "succeeded" in shell(schedule.splitlines()[-1]))
+        finally:
+            worker.terminate()
+
+
+@pytest.mark.parametrize(
+    ("page", "done"), [("flows", 2007), ("schedules", 6), ("limits", 2), ("workers", 1)]
+)
+def test_a_how_to(page, done, tmp_path, sqlite_url):
+    def run(*arguments):
+        return run_python(tmp_path, *arguments, OXCART_URL=sqlite_url)
+
+    write_files(f"how-to/{page}.md", tmp_path)
+    run("use.py")
+    run("-m", "oxcart", "worker", "jobs.py", "--burst", "--concurrency=500")
+    counts = json.loads(run("-c", "import jobs, json; print(json.dumps(jobs.app.admin.counts()))"))
+    assert counts["done"] >= done
+    assert counts["dead"] == counts["ready"] == counts["blocked"] == 0
+
+
+@pytest.mark.parametrize(
+    ("example", "output"),
+    [
+        ("thumbnails", "99 done, 1 dead\n[{'photo': 13}]\n"),
+        ("word_count", "Commonest(word='the', times=2)\n"),
+    ],
+)
+def test_an_example(example, output):
+    assert run_python(ROOT, f"examples/{example}.py") == output
+
+
+def test_links_lead_somewhere():
+    links = [
+        (page, link)
+        for page in PAGES
+        for link in re.findall(r"\]\((?!https?:)([^)#\s]+)", page.read_text(encoding="utf-8"))
+    ]
+    assert [(str(page), link) for page, link in links if not (page.parent / link).exists()] == []
+
+
+def test_each_proof_of_a_guarantee_exists():
+    text = (DOCS / "guarantees.md").read_text(encoding="utf-8")
+    tests = "".join(file.read_text(encoding="utf-8") for file in ROOT.glob("tests/**/test_*.py"))
+    named = re.findall(r"`(test_\w+)`", text)
+    assert named
+    assert [name for name in named if f"def {name}(" not in tests] == []
