@@ -10,6 +10,8 @@ from tests.chaos.workload import KINDS, LIMIT, TICK_MS, Expected
 
 MOST_IN_FLIGHT = 2 * CONCURRENCY
 """In one runner: the jobs that run, and those whose outcomes are on their way."""
+LONGEST_FLIGHT = 15.0
+"""Seconds from a claim to its start, or from a start to its outcome, on a loaded machine."""
 REPLICA_LAG = 2.0
 """How long before a failover a job may have started, and still have been in flight."""
 
@@ -37,7 +39,7 @@ class Checker:
     def __init__(self, ledger, faults):
         self._ledger = ledger
         self._failovers = [fault for fault in faults if fault.rolls_back]
-        self._fault_of = {pid: fault for fault in faults for pid in fault.victims}
+        self._faults = faults
         self._unseen = set(ledger.runs)
         self._repeats_by_runner = Counter()
         self._deaths = 0
@@ -116,7 +118,13 @@ class Checker:
         return next((f for f in self._failovers if f.began - REPLICA_LAG < run.at < f.ended), None)
 
     def _fault_during(self, run):
-        return self._failover_around(run) or self._fault_of.get(run.pid)
+        of_its_runner = (
+            fault
+            for fault in reversed(self._faults)
+            if run.pid in fault.victims
+            and fault.began - LONGEST_FLIGHT < run.at < fault.ended + LONGEST_FLIGHT
+        )
+        return self._failover_around(run) or next(of_its_runner, None)
 
     def _check_ticks(self, last_tick):
         ticks = [int(name[5:]) for name in self._ledger.runs if name.startswith("tick/")]

@@ -106,10 +106,11 @@ class Fleet:
         self._freeze([chance.choice(self.producers).pid], chance)
 
     def _freeze(self, pids, chance):
+        leases = chance.choice([0.05, 0.2, 1.3])
         _signal_each(pids, signal.SIGSTOP)
         try:
-            time.sleep(chance.choice([0.05, 0.2, 1.3]) * self._plan.lease)
-            return _family(psutil.Process(pids[0]))
+            time.sleep(leases * self._plan.lease)
+            return _family(psutil.Process(pids[0])) if leases > 1 else None
         finally:
             _signal_each(pids, signal.SIGCONT)
 
