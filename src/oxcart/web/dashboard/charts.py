@@ -76,11 +76,11 @@ def wait_chart(history: list[Interval]) -> Chart | None:
 def _chart(
     history: list[Interval], measures: list[Measure], word: Callable[[float], str], least: float = 1
 ) -> Chart | None:
-    if len(history) < 2:
+    buckets = _buckets(history) if history else []
+    if len(buckets) < 2:
         return None
-    buckets = _buckets(history)
     times = [bucket[-1].at for bucket in buckets]
-    seconds = (times[-1] - times[0]).total_seconds() or 1
+    seconds = (times[-1] - times[0]).total_seconds()
     xs = [(at - times[0]).total_seconds() * 100 / seconds for at in times]
     rows = [[measure.of(bucket) for measure in measures] for bucket in buckets]
     top = round_up(max(least, *map(max, rows)))
@@ -115,9 +115,14 @@ def round_up(value: float) -> float:
 
 
 def _curve(xs: list[float], ys: list[float]) -> str:
-    """Level at each point, so that it never overshoots a value."""
-    parts = [f"M{xs[0]:.2f} {ys[0]:.1f}"]
-    for (x0, y0), (x1, y1) in pairwise(zip(xs, ys, strict=True)):
+    """A monotone cubic: smooth, and never beyond the values on either side."""
+    steps = list(pairwise(zip(xs, ys, strict=True)))
+    slopes = [(y1 - y0) / (x1 - x0) for (x0, y0), (x1, y1) in steps]
+    inner = [2 * a * b / (a + b) if a * b > 0 else 0 for a, b in pairwise(slopes)]
+    tangents = pairwise([*slopes[:1], *inner, *slopes[-1:]])
+    path = f"M{xs[0]:.2f} {ys[0]:.2f}"
+    for ((x0, y0), (x1, y1)), (t0, t1) in zip(steps, tangents, strict=True):
         third = (x1 - x0) / 3
-        parts.append(f"C{x0 + third:.2f} {y0:.1f} {x1 - third:.2f} {y1:.1f} {x1:.2f} {y1:.1f}")
-    return "".join(parts)
+        points = (x0 + third, y0 + t0 * third, x1 - third, y1 - t1 * third, x1, y1)
+        path += "C" + " ".join(f"{value:.2f}" for value in points)
+    return path

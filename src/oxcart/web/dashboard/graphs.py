@@ -18,10 +18,11 @@ def flow_graph(view: View, flow: FlowInfo, members: list[Member]) -> Graph:
         steps = list(_steps(view, flow, members))
         return lay_out({step: steps[:place][-1:] for place, step in enumerate(steps)})
     source = Node(flow.name, f"{flow.kind} of {counted(flow.total, 'job')}", flow.state)
+    follows: Follows = {source: []}
     if flow.total <= len(members) <= MOST_IN_COLUMN:
-        follows = {source: []} | _each_member(view, flow, members, source)
+        follows |= _each_member(view, flow, members, source)
     else:
-        follows = {source: []} | {tally: [source] for tally in _tallies(view, flow)}
+        follows |= {tally: [source] for tally in _tallies(view, flow)}
     last = [node for node in follows if not any(node in earlier for earlier in follows.values())]
     # A callback is no member, so the flow does not know how it fared.
     detail = "callback, waits for the jobs" if flow.pending else "callback"
