@@ -22,7 +22,7 @@ from oxcart_privacy.storage import open_storage
 from tests.support import programs
 
 MIB = 2**20
-SIZES = [(64, 10_000), (1024, 1_000_000)]  # MiB in one file, and messages.
+SIZES = [(64, 10_000), (1024, 10_000), (1024, 1_000_000)]  # MiB in one file, and messages.
 
 
 def grow(site, mebibytes, rows):
