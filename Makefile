@@ -1,27 +1,37 @@
 # Each target sets up what it needs, in .venv and .tools. It takes Python 3.11 or later.
 PYTHON ?= python3
 BIN := .venv/bin
-PIP := $(BIN)/pip install --quiet --disable-pip-version-check --constraint constraints.txt
+INSTALL := install --quiet --disable-pip-version-check --constraint constraints.txt
 APPS := $(wildcard apps/*)
 # Most tests wait on processes, so more of them than cores run at once.
 JOBS ?= 4
 
-.PHONY: demo test check lint programs bench chaos constraints clean
+.PHONY: demo test check check-django django-suite lint programs bench chaos constraints clean
 
 demo: .venv/.demo
 	$(BIN)/oxcart demo
 	@echo
 	@echo "To watch a lively workload on the dashboard: $(BIN)/oxcart demo --serve"
 
-test: lint check
+test: lint check check-django
 
 check: .venv/.dev programs
 	$(BIN)/pytest --quiet --numprocesses $(JOBS) --dist worksteal
 
+# Django needs Python 3.12, so it has an environment of its own.
+check-django: .venv/.dev programs
+	@python=$$($(BIN)/python -c 'import sys; print(sys.executable if sys.version_info >= (3, 12) else ".tools/python/bin/python")'); \
+	if [ -x "$$python" ]; then $(MAKE) --no-print-directory django-suite NEWER_PYTHON="$$python"; \
+	else echo "Skipping Django's tests: there is no Python 3.12 or later."; [ "$$CI" != true ]; fi
+
+django-suite: .venv-django/.dev
+	.venv-django/bin/mypy --cache-dir .venv-django/mypy src/oxcart/django
+	.venv-django/bin/pytest --quiet tests/django
+
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy src bench $(addsuffix /src,$(APPS))
+	$(BIN)/mypy --exclude src/oxcart/django/ src bench examples $(addsuffix /src,$(APPS))
 	$(BIN)/lint-imports
 
 programs: .venv/.dev
@@ -35,7 +45,7 @@ chaos: .venv/.dev programs
 
 # Pins whatever is installed now.
 constraints: .venv/.dev
-	$(BIN)/pip freeze --exclude-editable > constraints.txt
+	for pip in .venv*/bin/pip; do $$pip freeze --exclude-editable; done | sort -fu -t= -k1,1 > constraints.txt
 
 clean:
 	rm -rf .venv .venv-django .tools
@@ -46,10 +56,16 @@ $(BIN)/python:
 
 .venv/.demo: pyproject.toml constraints.txt | $(BIN)/python
 	@echo "Installing Oxcart in .venv"
-	$(PIP) --editable '.[web]'
+	$(BIN)/pip $(INSTALL) --editable '.[web]'
 	@touch $@
 
 .venv/.dev: pyproject.toml constraints.txt requirements-dev.txt $(addsuffix /pyproject.toml,$(APPS)) | $(BIN)/python
 	@echo "Installing Oxcart, its applications and the test tools in .venv"
-	$(PIP) --requirement requirements-dev.txt
+	$(BIN)/pip $(INSTALL) --requirement requirements-dev.txt
+	@touch $@
+
+.venv-django/.dev: pyproject.toml constraints.txt requirements-django.txt
+	@echo "Installing Oxcart and Django in .venv-django"
+	[ -x .venv-django/bin/pip ] || $(NEWER_PYTHON) -m venv .venv-django
+	.venv-django/bin/pip $(INSTALL) --requirement requirements-django.txt
 	@touch $@

@@ -121,7 +121,8 @@ def enqueue_many(home: Home, items: Iterable[Enqueueable[H]]) -> Enqueued[H]:
     enqueued: Enqueued[H] = Enqueued(home)
     try:
         for chunk in chunks_of(items, home, alone=True):
-            home.client.run(enqueued.store(chunk))
+            with home.client.observing(chunk.page.plans):
+                home.client.run(enqueued.store(chunk))
     except Exception as error:
         raise PartialEnqueue(len(enqueued), error) from error
     return enqueued
@@ -132,13 +133,18 @@ async def aenqueue_many(
 ) -> Enqueued[H]:
     enqueued: Enqueued[H] = Enqueued(home)
     sending: asyncio.Task[None] | None = None
+
+    async def send(chunk: Chunk) -> None:
+        with home.client.observing(chunk.page.plans):
+            await home.client.arun(enqueued.store(chunk))
+
     try:
         try:
             async for part in _in_parts(items):
                 for chunk in chunks_of(part, home, alone=True):
                     if sending:
                         await sending
-                    sending = asyncio.create_task(home.client.arun(enqueued.store(chunk)))
+                    sending = asyncio.create_task(send(chunk))
                     # The request goes out, and the store works while the next page is made.
                     # That takes two turns of the loop: uvloop writes at the end of a turn.
                     await asyncio.sleep(0)

@@ -3,8 +3,8 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Generator, Iterator
-from contextlib import suppress
+from collections.abc import Callable, Generator, Iterator
+from contextlib import AbstractContextManager, nullcontext, suppress
 from itertools import islice
 from typing import Any, NamedTuple, TypeVar
 
@@ -47,6 +47,13 @@ class Receipt(NamedTuple):
 ALL_STORED = Receipt({}, [])
 
 
+_NOTHING = nullcontext()
+
+
+def _unobserved(plans: list[Plan]) -> AbstractContextManager[object]:
+    return _NOTHING
+
+
 class Client:
     def __init__(self, app: str, url: str | None, durability: Durability | None) -> None:
         self.app = app
@@ -57,6 +64,8 @@ class Client:
         """A test has swapped the store, and decides when its jobs run."""
         self._opening = threading.Lock()
         self._warned: set[str] = set()
+        self.observing: Callable[[list[Plan]], AbstractContextManager[object]] = _unobserved
+        """Surrounds the storing of plans, as a trace's span does."""
         self._adds = GroupCommit(self._add_together)
         self._endings = GroupCommit(self._read_endings_together)
 
@@ -109,28 +118,30 @@ class Client:
         """Store a plan, and return the ids that keys kept out."""
         if asyncio._get_running_loop():
             self._warn_once("enqueue() blocks the event loop; in a coroutine, await aenqueue()")
-        if pages is not None:
-            existing = self.run(self._enqueue_in_stages(Draft(plan, pages)))
-            with suppress(StoreError):
-                self.run(_unstage(plan))
-            return existing
-        receipt = self.receipt([plan], self.store.send(Add([plan])))
-        if receipt.missing:
-            receipt.check()
-        return receipt.existing
+        with self.observing([plan]):
+            if pages is not None:
+                existing = self.run(self._enqueue_in_stages(Draft(plan, pages)))
+                with suppress(StoreError):
+                    self.run(_unstage(plan))
+                return existing
+            receipt = self.receipt([plan], self.store.send(Add([plan])))
+            if receipt.missing:
+                receipt.check()
+            return receipt.existing
 
     async def aenqueue(
         self, plan: Plan, pages: Iterator[list[Plan]] | None = None
     ) -> dict[str, str]:
-        if pages is not None:
-            existing = await self.arun(self._enqueue_in_stages(Draft(plan, pages)))
-            with suppress(StoreError):
-                await self.arun(_unstage(plan))
-            return existing
-        receipt = await self._adds.submit(plan)
-        if receipt.missing:
-            receipt.check(plan)
-        return receipt.existing
+        with self.observing([plan]):
+            if pages is not None:
+                existing = await self.arun(self._enqueue_in_stages(Draft(plan, pages)))
+                with suppress(StoreError):
+                    await self.arun(_unstage(plan))
+                return existing
+            receipt = await self._adds.submit(plan)
+            if receipt.missing:
+                receipt.check(plan)
+            return receipt.existing
 
     def receipt(self, plans: list[Plan], added: Added) -> Receipt:
         if added.unattended and self.store.location != "memory://":

@@ -75,6 +75,11 @@ class CurrentJob(ABC):
     def batch(self) -> FlowInfo:
         """In a batch's callback: the batch as this attempt started."""
 
+    @property
+    def secrets(self) -> list[str]:
+        """The text of its secret arguments, for whatever reports on the job to leave out."""
+        return []
+
     @abstractmethod
     def progress(self, done: float, total: float | None = None) -> None:
         """Buffered; never blocks."""

@@ -182,7 +182,9 @@ def job_info(job: StoredJob, registry: Registry) -> JobInfo:
 def flow_info(flow: StoredFlow) -> FlowInfo:
     # A run whose first job has handed work on is about that work.
     planner = flow.kind == "run" and flow.total > 1 and flow.done > 0
-    ended = flow.done + flow.dead + flow.cancelled
+    # Members that are still in a stage are not counted yet, but something is pending.
+    unended = max(flow.total - flow.done - flow.dead - flow.cancelled, 1)
+    pending = unended if flow.state == "running" else 0
     return FlowInfo(
         id=flow.id,
         kind=flow.kind,
@@ -192,7 +194,7 @@ def flow_info(flow: StoredFlow) -> FlowInfo:
         done=flow.done - planner,
         dead=flow.dead,
         cancelled=flow.cancelled,
-        pending=0 if flow.state == "missed" else flow.total - ended,
+        pending=pending,
         steps=list(flow.steps),
         trail=[
             TrailStep(

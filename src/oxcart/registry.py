@@ -23,6 +23,8 @@ class Chore(NamedTuple):
     activity: str
     step: Callable[[], Any]
     """Plain or async. Returns the seconds until its next turn: 0 if it has left work."""
+    endless: bool = False
+    """Its step runs until it is cancelled, so a burst does not wait for it."""
 
 
 class Definition:
@@ -78,7 +80,7 @@ class Registry:
         """Given a job whose task is unknown, it may define the task."""
         self.chores: list[Chore] = []
         self.dead_handlers: list[Definition] = []
-        self.header_sources: list[Callable[[], dict[str, str]]] = []
+        self.header_sources: list[Callable[[Traits], dict[str, str]]] = []
         """Asked at each `call` for text that rides with the job, such as a trace's context."""
         self._unimported = list(include)
 
@@ -128,8 +130,9 @@ class Registry:
             rules, **{n: options[n] for n in RULE_NAMES & options.keys()}
         )
 
-    def headers(self) -> dict[str, str]:
-        return {name: text for source in self.header_sources for name, text in source().items()}
+    def headers(self, traits: Traits) -> dict[str, str]:
+        sources = self.header_sources
+        return {name: text for source in sources for name, text in source(traits).items()}
 
     def dead_letters(self, task: str, queue: str, job_id: str) -> list[tuple[Traits, str]]:
         """The traits and arguments of the jobs that follow that job's death."""

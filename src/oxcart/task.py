@@ -183,7 +183,7 @@ class Task(Generic[P, R_co, Direct_co]):
         if len(data) > self._max_bytes:
             within_limit(data, self._max_bytes, f"{self.name}'s arguments")
         traits, registry = self.traits, self.home.registry
-        if registry.header_sources and (headers := registry.headers()):
+        if registry.header_sources and (headers := registry.headers(traits)):
             traits = replace(traits, options=with_options(traits.options, headers=headers))
         return traits
 

@@ -12,6 +12,7 @@ from functools import cache
 from pathlib import Path
 
 TOOLS = Path(__file__).parents[2] / ".tools"
+NODE_PACKAGES = TOOLS / "npm" / "node_modules"
 
 
 @dataclass(frozen=True)
@@ -19,6 +20,7 @@ class Program:
     executable: str
     debian: str | None = None
     conda: str | None = None
+    npm: tuple[str, ...] = ()
 
 
 PROGRAMS = {
@@ -29,13 +31,18 @@ PROGRAMS = {
     "seaweedfs": Program("weed", conda="seaweedfs"),
     "chromium": Program("chromium", debian="chromium"),
     "promtool": Program("promtool", debian="prometheus", conda="prometheus"),
+    "compose": Program("docker-compose", conda="docker-compose"),
+    "systemd": Program("systemd-analyze", debian="systemd"),
     "node": Program("node", debian="npm", conda="nodejs"),
+    "bullmq": Program("bullmq", npm=("bullmq@6.9.0", "ioredis@6.2.0")),
 }
+if sys.version_info < (3, 12):
+    PROGRAMS["python"] = Program("python", conda="python=3.13")  # for Django
 
 
 def find(name):
     program = PROGRAMS[name]
-    own = TOOLS / name / "bin" / program.executable
+    own = (NODE_PACKAGES if program.npm else TOOLS / name / "bin") / program.executable
     if own.exists():
         return own
     on_path = program.debian and shutil.which(program.executable)
@@ -49,9 +56,7 @@ def require(name):
     if path := find(name):
         return path
     reason = f"{name} is not installed; `python -m tests.support.programs {name}` says why"
-    if os.environ.get("CI") == "true":
-        pytest.fail(reason)
-    pytest.skip(reason)
+    return (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)(reason)
 
 
 @cache
@@ -76,8 +81,14 @@ def install(name):
         print(f"Installing conda-forge's {program.conda} in {TOOLS / name}", flush=True)
         channel = ["--override-channels", "-c", "conda-forge"]
         subprocess.run([conda, "create", "-qy", "-p", TOOLS / name, *channel, program.conda])
+    if program.npm and (node := find("node")):
+        print(f"Installing npm's {' '.join(program.npm)} in {NODE_PACKAGES}", flush=True)
+        path = os.pathsep.join([str(node.parent), *os.get_exec_path()])
+        if npm := shutil.which("npm", path=path):
+            command = [npm, "install", "--silent", "--prefix", NODE_PACKAGES.parent, *program.npm]
+            subprocess.run(command, env=os.environ | {"PATH": path})
     if not find(name):
-        means = {"apt-get as root": program.debian, "micromamba": program.conda}
+        means = {"apt-get as root": program.debian, "micromamba": program.conda, "npm": program.npm}
         needs = " or ".join(tool for tool, package in means.items() if package)
         print(f"Could not install {name}, which takes {needs}. Its tests will skip.")
 

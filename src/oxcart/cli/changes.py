@@ -8,8 +8,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TextColumn, T
 
 from oxcart.admin import SKIP_REASONS, Admin, JobFilter, Report
 from oxcart.cli import output
-from oxcart.cli.wording import counted, printable
 from oxcart.errors import OxcartError
+from oxcart.wording import counted, printable
 
 PAST_TENSES = {"redrive": "Redrove", "cancel": "Cancelled", "purge": "Purged"}
 

@@ -21,9 +21,9 @@ from oxcart.cli.parameters import (
     read_arguments,
 )
 from oxcart.cli.selection import EVERYTHING, Ids, Selection
-from oxcart.cli.wording import relative
 from oxcart.errors import ConfigError
 from oxcart.options import Rate
+from oxcart.wording import relative
 
 commands = App(name="dead")
 

@@ -11,10 +11,10 @@ from oxcart.admin.move import move as move_jobs
 from oxcart.cli import output
 from oxcart.cli.changes import confirm, progress_bar
 from oxcart.cli.parameters import AppSpec, DryRun, Flag, Json, Yes, open_app
-from oxcart.cli.wording import counted
 from oxcart.errors import ConfigError, StoreError
 from oxcart.store.contract import Store
 from oxcart.store.urls import open_store
+from oxcart.wording import counted
 
 
 def move(

@@ -7,7 +7,7 @@ import msgspec
 from rich.console import Console
 from rich.text import Text
 
-from oxcart.cli.wording import printable
+from oxcart.wording import printable
 
 STYLES = {
     "delayed": "yellow",

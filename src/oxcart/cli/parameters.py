@@ -11,9 +11,9 @@ from typing import Annotated
 from cyclopts import Parameter, Token, validators
 
 from oxcart.app import App, load_app
-from oxcart.cli.wording import TIME_UNITS
 from oxcart.errors import ConfigError, InvalidValue, OxcartError, TooLarge
 from oxcart.options import MAX_BYTES_CEILING, Rate
+from oxcart.wording import TIME_UNITS
 
 NUMBER = r"\d+(?:\.\d+)?"
 UNIT_NAMES = r"d(?:ays?)?|h(?:ours?|rs?)?|m(?:in(?:ute)?s?)?|s(?:ec(?:ond)?s?)?"

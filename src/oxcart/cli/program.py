@@ -5,8 +5,8 @@ import sys
 
 from cyclopts import App, CycloptsError, Group, Parameter
 
-from oxcart.cli.wording import printable
 from oxcart.errors import OxcartError
+from oxcart.wording import printable
 
 FAILED = 1
 MISUSED = 2

@@ -2,7 +2,7 @@
 
 from oxcart.cli import output
 from oxcart.cli.parameters import AppSpec, Json, open_app
-from oxcart.cli.wording import relative, size, span
+from oxcart.wording import relative, size, span
 
 
 def workers(app: AppSpec, /, *, json: Json = False) -> None:

@@ -28,7 +28,7 @@ class Chores:
         """Repeat each until it has no work left, or fails."""
         for chore, outage in self._outages.items():
             try:
-                while not await self.step(chore):
+                while not (chore.endless or await self.step(chore)):
                     pass
             except Exception as error:
                 outage.failed(error)

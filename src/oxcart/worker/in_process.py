@@ -2,7 +2,8 @@
 
 import asyncio
 import logging
-from contextlib import suppress
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
 from types import TracebackType
 from typing import Self
 
@@ -70,6 +71,12 @@ class InProcessWorker:
             await self._resources.close()
             with suppress(TimeoutError):
                 await asyncio.wait_for(self._home.client.flush(), LAST_WORDS)
+
+    @asynccontextmanager
+    async def lifespan(self, site: object) -> AsyncIterator[None]:
+        """For the `lifespan=` of FastAPI or Starlette, which may start more than once."""
+        async with InProcessWorker(self._home, self._settings):
+            yield
 
     async def wait(self) -> None:
         """Until it has stopped by itself, as it does at the end of a burst."""

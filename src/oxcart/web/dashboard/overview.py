@@ -9,9 +9,9 @@ from starlette.responses import Response
 
 from oxcart.admin import Interval, QueueInfo, ScheduleInfo, WorkerInfo
 from oxcart.admin.checks import OVERDUE_MS
-from oxcart.cli.wording import counted, span
 from oxcart.web.dashboard import charts
 from oxcart.web.dashboard.view import Reader, View
+from oxcart.wording import counted, span
 
 Window = Literal["5m", "15m", "1h"]
 MINUTES: dict[Window, int] = {"5m": 5, "15m": 15, "1h": 60}

@@ -1,0 +1,57 @@
+# The secret "shop" has REDIS_URL, OXCART_TOKEN and OXCART_TOKEN_READ.
+apiVersion: apps/v1
+kind: Deployment
+metadata:
+  name: shop-worker
+spec:
+  selector:
+    matchLabels: {app: shop-worker}
+  template:
+    metadata:
+      labels: {app: shop-worker}
+    spec:
+      terminationGracePeriodSeconds: 35
+      securityContext: {runAsNonRoot: true}
+      containers:
+        - name: worker
+          image: shop:latest
+          command: [oxcart, worker, "shop:app", --grace=25, --max-memory=400M, --log-format=json]
+          env:
+            - name: REDIS_URL
+              valueFrom:
+                secretKeyRef: {name: shop, key: REDIS_URL}
+          resources:
+            requests: {cpu: 250m, memory: 256Mi}
+            # Room for two runners while one replaces the other.
+            limits: {memory: 1Gi}
+          readinessProbe:
+            exec:
+              command: [oxcart, health, "shop:app"]
+            periodSeconds: 15
+            timeoutSeconds: 15
+          # Slow on purpose: a restart does not mend an outage of the store, and workers outlast one.
+          livenessProbe:
+            exec:
+              command: [oxcart, health, "shop:app"]
+            periodSeconds: 60
+            timeoutSeconds: 15
+            failureThreshold: 10
+---
+apiVersion: autoscaling/v2
+kind: HorizontalPodAutoscaler
+metadata:
+  name: shop-worker
+spec:
+  scaleTargetRef: {apiVersion: apps/v1, kind: Deployment, name: shop-worker}
+  minReplicas: 1
+  maxReplicas: 20
+  metrics:
+    - type: External
+      external:
+        metric:
+          name: oxcart_jobs
+          selector:
+            matchLabels: {app: shop, queue: default, state: ready}
+        target: {type: AverageValue, averageValue: "200"}
+  behavior:
+    scaleDown: {stabilizationWindowSeconds: 300}

@@ -1,0 +1,44 @@
+"""Reports handlers' errors to Sentry, with the job's context."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import sentry_sdk
+
+from oxcart.app import App
+from oxcart.context import CurrentJob
+from oxcart.errors import Retry, Snooze, Stop
+from oxcart.worker.failures import MAX_TRACEBACK, clean
+
+
+def instrument(app: App) -> None:
+    """Call it once where the app is made, with `sentry_sdk.init`."""
+    app.middleware(_report_errors)
+
+
+def _report_errors(job: CurrentJob) -> Iterator[None]:
+    with sentry_sdk.isolation_scope() as scope:
+        scope.clear_breadcrumbs()
+        scope.set_tags({"oxcart.task": job.task, "oxcart.queue": job.queue})
+        names = ("id", "attempt", "max_attempts", "key", "group", "flow", "scheduled_for")
+        scope.set_context("job", {name: getattr(job, name) for name in names})
+        if job.secrets:
+            scope.add_event_processor(lambda event, hint: _without(job.secrets, event))
+        try:
+            yield
+        except (Snooze, Stop):
+            raise
+        except Exception as error:
+            # A retry that was asked for is only news when there is none left.
+            if not isinstance(error, Retry) or job.attempt >= job.max_attempts:
+                sentry_sdk.capture_exception(error)
+            raise
+
+
+def _without(secrets: list[str], value: Any) -> Any:
+    """Local variables go altogether, since they may hold a secret in any form."""
+    if isinstance(value, dict):
+        return {name: _without(secrets, item) for name, item in value.items() if name != "vars"}
+    if isinstance(value, list | tuple):
+        return [_without(secrets, item) for item in value]
+    return clean(value, MAX_TRACEBACK, secrets) if isinstance(value, str) else value
