@@ -12,7 +12,7 @@ import pytest
 from oxcart.errors import StoreError, StoreUnavailable
 from oxcart.store.contract import FORMAT, Add, Exchange, Take
 from oxcart.store.reads import Diagnose, GetJob, Now
-from oxcart.store.sqlite import SqliteStore, transactor
+from oxcart.store.sqlite import SqliteStore, database, transactor
 from oxcart.store.sqlite import store as store_module
 from tests.support.stores import HOUR, Clock, Driver, numbered, plan
 from tests.support.waiting import await_until
@@ -170,6 +170,25 @@ def test_the_file_stays_level_under_a_steady_load_and_shrinks_after_a_burst(stor
     for _ in range(8):
         store.sweep()
     assert size() < burst / 2
+
+
+def test_the_log_is_bounded_even_if_sqlite_never_restarts_it(store, path, monkeypatch):
+    limit = 1 << 20
+    never = ("wal_autocheckpoint = 0", f"journal_size_limit = {limit // 2}")
+    monkeypatch.setattr(database, "_SETTINGS", (*database._SETTINGS, *never))
+    monkeypatch.setattr(database, "WAL_LIMIT", limit)
+
+    def log_sizes(name, batches):
+        for batch in range(batches):
+            store.add(*numbered(100, f"{name}{batch}-"), args="x" * 3000)
+            yield path.with_name("jobs.db-wal").stat().st_size
+
+    assert limit <= max(log_sizes("steady", 12)) < 2 * limit
+    with closing(sqlite3.connect(path, isolation_level=None)) as reader:
+        reader.execute("BEGIN")
+        reader.execute("SELECT * FROM apps").fetchall()
+        assert max(log_sizes("during a long read", 6)) > 2 * limit
+    assert min(log_sizes("after it", 3)) < limit
 
 
 def test_a_store_in_memory_is_private_and_outlasts_close():
