@@ -5,6 +5,8 @@ INSTALL := install --quiet --disable-pip-version-check --constraint constraints.
 APPS := $(wildcard apps/*)
 # Most tests wait on processes, so more of them than cores run at once.
 JOBS ?= 4
+# Tests start hundreds of processes, and each would compile Oxcart anew.
+unexport PYTHONDONTWRITEBYTECODE
 
 .PHONY: demo test check check-django django-suite lint programs bench chaos constraints clean
 

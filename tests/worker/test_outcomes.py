@@ -1,0 +1,29 @@
+"""The rules that take a day, or many crashes, to come into play."""
+
+from oxcart.record import Extras, Record
+from oxcart.rules import Rules
+from oxcart.worker import outcomes
+from oxcart.worker.outcomes import Claim
+
+
+def claimed(previous=None, at=1):
+    extras = Extras(tally=previous.tally if previous else "")
+    return Claim("id", Record("queue", "task", 0, 0, 0, "", "{}"), extras, 1, at)
+
+
+def test_a_job_that_no_worker_knows_goes_dead_after_a_day():
+    outcome, now, tries = None, 1, 0
+    while not (outcome and outcome.state == "dead"):
+        outcome = outcomes.unknown(claimed(outcome, now), Rules(attempts=1), "no such task")
+        now, tries = now + outcome.delay, tries + 1
+    assert 24 <= now / 3_600_000 < 24.1
+    assert tries < 1500
+    assert (outcome.error.type, "no such task" in outcome.error.message) == ("UnknownTask", True)
+
+
+def test_lost_leases_spend_no_attempt_until_their_own_limit():
+    outcome = None
+    for _ in range(8):
+        assert outcomes.without_running(claimed(outcome), Rules(attempts=1)) is None
+        outcome = outcomes.lapsed(claimed(outcome))
+    assert outcomes.without_running(claimed(outcome), Rules()).error.type == "LeaseExpired"
