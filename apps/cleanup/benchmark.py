@@ -62,7 +62,7 @@ def ended(connection, record):
 
 @dataclass(frozen=True)
 class Data:
-    """Each tenant has `expired` rows an hour apart, and a tenth as many to keep."""
+    """Each tenant has `expired` rows spread over 90 days, and a tenth as many to keep."""
 
     url: str
     tenants: int
@@ -78,9 +78,10 @@ class Data:
         tenant, age = f"n / {each}", f"n % {each}"
         if self.layout == "interleaved":
             tenant, age = f"n % {self.tenants}", f"n / {self.tenants}"
-        start = int(time.time()) - 31 * 86_400 - 3600 * self.expired
+        step = max(90 * 86_400 // self.expired, 1)
+        start = int(time.time()) - 31 * 86_400 - step * self.expired
         seconds = (
-            f"{start} + ({age}) * 3600 + CASE WHEN {age} < {self.expired} THEN 0 ELSE 172800 END"
+            f"{start} + ({age}) * {step} + CASE WHEN {age} < {self.expired} THEN 0 ELSE 172800 END"
         )
         last, body = self.tenants * each - 1, repr("x" * 40)
 

@@ -67,6 +67,20 @@ def test_batches_commit_one_by_one_and_resume_after_a_crash(site, small_batches)
     assert logged(cleanup) == [("done", 25)]
 
 
+def test_a_resumed_job_searches_from_where_it_was(postgres_site, small_batches):
+    site, reached = postgres_site, {}
+    site.create_events()
+    site.add_aged("a", *range(31, 56))
+    cleanup = site.open()
+    operation = site.plan(cleanup)["a"]
+    next(delete_expired(cleanup, operation, "job", reached))
+    site.add_aged("a", 100)  # Behind that point, so left for the next run.
+
+    list(delete_expired(cleanup, operation, "job", reached))
+    assert logged(cleanup) == [("done", 25)]
+    assert site.clean(cleanup, site.now + timedelta(days=1)) == 1
+
+
 def test_a_repeat_changes_nothing(site):
     site.create_events()
     site.add_aged("a", 40, 10)

@@ -101,12 +101,12 @@ async def test_the_log_shows_a_job_that_ran_out_of_attempts(sqlite_site, store_u
 
 
 async def test_a_large_tenant_takes_turns_with_the_others(
-    sqlite_site, sqlite_url, start, monkeypatch
+    postgres_site, sqlite_url, start, monkeypatch
 ):
     monkeypatch.setattr(jobs, "TURN_SECONDS", 0)
     monkeypatch.setattr(batch_size, "FIRST", 10)
     monkeypatch.setattr(batch_size, "LARGEST", 10)
-    site = sqlite_site
+    site = postgres_site
     site.create_events()
     site.add_aged("large", *[40] * 55)
     site.add_aged("small", 40)

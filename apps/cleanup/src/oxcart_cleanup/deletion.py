@@ -21,12 +21,18 @@ class _AlreadyDone(Exception):
     """Rolls back a batch of an operation that another job has completed."""
 
 
-def delete_expired(cleanup: Cleanup, operation: Operation, job_id: str) -> Iterator[int]:
+def delete_expired(
+    cleanup: Cleanup, operation: Operation, job_id: str, reached: dict[str, str] | None = None
+) -> Iterator[int]:
     """Delete the operation's rows and log it as done, yielding the size of each committed batch.
 
     Safe to abandon between batches, to repeat, and to run twice at once. A table that fails stops
     no other; the failure is then logged, and raised as NeedsRepair or TemporaryFailure.
+
+    `reached` is kept up to date with how far each table has got. Given back to a later call, it
+    spares that call a search through the rows that are deleted but not yet vacuumed.
     """
+    reached = {} if reached is None else reached
     due = _due_tables(cleanup, operation)
     if not due:
         with cleanup.database.short_transaction() as connection:
@@ -37,7 +43,7 @@ def delete_expired(cleanup: Cleanup, operation: Operation, job_id: str) -> Itera
         completes = table is due[-1][0] and not failures
         try:
             table.check_times(cleanup.database.engine, operation.tenant, cutoff)
-            yield from _delete_from(cleanup, operation, job_id, table, cutoff, completes)
+            yield from _delete_from(cleanup, operation, job_id, table, cutoff, completes, reached)
         except _AlreadyDone:
             return
         except (sa.exc.DBAPIError, NeedsRepair, TemporaryFailure) as error:
@@ -64,10 +70,12 @@ def _delete_from(
     table: PolicyTable,
     cutoff: datetime,
     completes: bool,
+    reached: dict[str, str],
 ) -> Iterator[int]:
     database = cleanup.database
-    oldest, empty_batches = None, 0
+    empty_batches = 0
     while empty_batches < _MOST_EMPTY_BATCHES:
+        oldest = reached.get(table.name)
         size, started = table.batch_size.rows, time.monotonic()
         try:
             with database.short_transaction() as connection:
@@ -84,16 +92,17 @@ def _delete_from(
             continue
         if not batch.was_last:
             table.batch_size.took(size, time.monotonic() - started)
+            if batch.oldest is not None:
+                reached[table.name] = batch.oldest
         yield batch.deleted
         if batch.was_last:
             return
-        oldest = batch.oldest
         empty_batches = 0 if batch.deleted else empty_batches + 1
     raise TemporaryFailure("DELETE leaves expired rows in place; look for a trigger or row policy")
 
 
 def _too_slow(table: PolicyTable, seconds: float) -> TemporaryFailure:
-    remedy = "index the foreign keys that refer to it" if table.indexed else table.index_statement
+    remedy = "vacuum it, index the foreign keys to it" if table.indexed else table.index_statement
     return TemporaryFailure(
         f"deleting one row takes over {seconds:g} s; {remedy}, or raise max_transaction_seconds"
     )

@@ -45,8 +45,11 @@ def build_jobs(policy: Policy, store_url: str | None = None) -> Jobs:
     def clean_tenant(operation: Operation, cleanup: Cleanup = Resource(connect)) -> None:
         job = current_job()
         turn_ends = time.monotonic() + TURN_SECONDS
+        reached: dict[str, str] = job.saved(dict[str, str], default={})
         try:
-            for _ in delete_expired(cleanup, operation, job.id):
+            for _ in delete_expired(cleanup, operation, job.id, reached):
+                if reached:
+                    job.checkpoint(reached)
                 if job.stopping or time.monotonic() > turn_ends:
                     raise Snooze(0)
         except NeedsRepair as error:

@@ -15,7 +15,7 @@ from oxcart_cleanup.time_columns import TimeColumn
 class Batch(NamedTuple):
     deleted: int
     was_last: bool
-    oldest: object
+    oldest: str | None
     """No expired row is older, so the next batch need not search the index below it."""
 
 
@@ -106,7 +106,12 @@ class PolicyTable:
             raise NeedsRepair(self._time.complaint(self._stamp.name, value))
 
     def delete_batch(
-        self, connection: sa.Connection, tenant: str, cutoff: datetime, size: int, oldest: object
+        self,
+        connection: sa.Connection,
+        tenant: str,
+        cutoff: datetime,
+        size: int,
+        oldest: str | None,
     ) -> Batch:
         """Delete about `size` of the tenant's oldest expired rows."""
         statements = self._first_batch if oldest is None else self._later_batch
