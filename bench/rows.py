@@ -236,6 +236,22 @@ WIDE = (
     view(STATUS, "cli-enqueue", "oxcart enqueue", "enqueue_ms", "ms"),
 )
 
+ON_REDIS = ("oxcart",)
+TRACED = Row("otel", "Drain, every job traced", Workload(15_000, through="otel"), (), ON_REDIS)
+INTEGRATIONS = (
+    TRACED,
+    view(TRACED, "otel-add", "Add in bulk, every job traced", "add_rate", "jobs/s"),
+    Row("sentry", "Drain, Sentry on", Workload(30_000, through="sentry"), (), ON_REDIS),
+    Row(
+        "outbox",
+        "Add through the outbox, a transaction each",
+        Workload(style="blocking", through="outbox"),
+        contenders=ON_REDIS,
+        measure=measures.add,
+    ),
+    Row("bridge", "Drain a BullMQ queue", Workload(4500, through="bullmq"), (), ON_REDIS),
+)
+
 HUGE = replace(
     DEEP,
     name="backlog-5M",
@@ -258,6 +274,7 @@ SUITES: dict[str, tuple[Row, ...]] = {
     "core": CORE,
     "flows": FLOWS,
     "wide": WIDE,
+    "integrations": INTEGRATIONS,
     "huge": (
         HUGE,
         view(HUGE, "backlog-5M-memory", "Worker memory, 5,000,000 run", "worker_mb", "MB", *FLAT),

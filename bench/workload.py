@@ -38,5 +38,7 @@ class Workload:
     """Schedules that fire every second."""
     idle_schedules: int = 0
     """Schedules that fire once a year."""
+    through: Literal["otel", "sentry", "outbox", "bullmq"] | None = None
+    """The integration that Oxcart's jobs pass through."""
     network_delay: float = 0
     """Seconds added to each round trip."""

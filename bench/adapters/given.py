@@ -11,6 +11,7 @@ from bench.workload import Workload
 
 _given = json.loads(os.environ["BENCH_TRIAL"])
 URL: str = _given["url"]
+DIRECTORY = Path(_given["ledger"]).parent
 SETTINGS: dict[str, Any] = _given["settings"]
 WORKLOAD = Workload(**_given["workload"])
 TEXT: str = (_given["phrase"] * WORKLOAD.text_bytes)[: WORKLOAD.text_bytes]

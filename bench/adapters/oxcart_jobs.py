@@ -7,6 +7,7 @@ from time import thread_time, time
 from typing import Any
 
 from bench.adapters.given import TEXT, URL, WORKLOAD, record
+from bench.adapters.oxcart_integrations import INTEGRATIONS, Ways
 from oxcart import App, Backoff, Batch, Pipeline, current_job
 
 app = App("bench", url=URL)
@@ -89,6 +90,7 @@ else:
     handlers = {f.__name__: f for f in (empty, sleep, spin, flaky, echo, late)} | {"def": empty_def}
     tasks = [declare(handlers[WORKLOAD.handler], queue) for queue in QUEUES]
 task = tasks[0]
+ways = INTEGRATIONS[WORKLOAD.through](app, task) if WORKLOAD.through else Ways()
 
 if WORKLOAD.groups:
     app.queue("q0", group_concurrency=1)
@@ -141,6 +143,7 @@ async def add_and_wait(n: int, at: float) -> object:
 
 
 def unfinished() -> int:
+    ways.settle()
     counts = app.admin.counts()
     return sum(count for state, count in counts.items() if state != "done")
 
@@ -149,9 +152,9 @@ if __name__ == "__main__":
     from bench.adapters.producer import Producer
 
     Producer(
-        add=lambda n, at: pick(n).enqueue(n, at, TEXT),
+        add=ways.add or (lambda n, at: pick(n).enqueue(n, at, TEXT)),
         aadd=lambda n, at: pick(n).aenqueue(n, at, TEXT),
-        aadd_many=add_many,
+        aadd_many=ways.add_many or add_many,
         aresult=add_and_wait,
         unfinished=unfinished,
     ).serve()
