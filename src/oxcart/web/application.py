@@ -12,6 +12,7 @@ from oxcart.errors import ConfigError
 from oxcart.options import Rate, whole_number
 from oxcart.web import dashboard, sign_in
 from oxcart.web.api import ENDPOINTS
+from oxcart.web.api.endpoint import Endpoint
 from oxcart.web.api.openapi import serve_document
 from oxcart.web.guard import Guard, checked_hosts
 from oxcart.web.housekeeping import Housekeeping
@@ -81,7 +82,9 @@ async def _lifespan(web: FastAPI) -> AsyncIterator[None]:
 
 async def _answer_error(request: Request, error: Exception) -> Response:
     problem = as_problem(error)
-    if "text/html" not in request.headers.get("accept", ""):
+    # Some programs' clients ask for HTML too.
+    is_api = isinstance(request.scope.get("endpoint"), Endpoint)
+    if is_api or "text/html" not in request.headers.get("accept", ""):
         return problem.response()
     if problem.status == 401:
         here = f"{request.url.path}?{request.url.query}".rstrip("?")

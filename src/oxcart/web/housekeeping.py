@@ -19,7 +19,8 @@ class Housekeeping:
 
     def start(self) -> None:
         """Every request calls this, since a mounted application hears of no start-up."""
-        if self._enabled and (self._task is None or self._task.done()):
+        is_wanted = self._enabled and not self._home.client.is_sandboxed
+        if is_wanted and (self._task is None or self._task.done()):
             self._backlog = asyncio.Event()
             self._task = asyncio.create_task(self._run(), context=Context())
 

@@ -26,6 +26,8 @@ JOB = {"queue": "images"}
 @pytest.mark.parametrize("token", [None, "not-one-of-the-tokens"])
 def test_every_route_needs_a_token(any_api, token):
     with Api(any_api.base_url, token) as stranger:
+        # As Java's own client sends it.
+        stranger.headers["Accept"] = "text/html, image/gif, image/jpeg, */*; q=0.2"
         for route in GUARDED:
             assert stranger.refused(route).startswith("401 unauthorized"), route
 
@@ -103,6 +105,20 @@ def test_mounted_under_a_prefix_it_signs_a_browser_in_and_fires_schedules(framew
         assert browser.post("/v1/jobs", json=JOB, headers={"X-CSRF-Token": csrf}).is_success
         browser.post("/sign-out", data={"csrf": csrf})
         assert browser.refused("GET /v1/jobs").startswith("401")
+
+
+def test_a_long_poll_works_behind_the_users_middleware():
+    outer = FastAPI()
+
+    @outer.middleware("http")
+    async def read_the_body(request, call_next):
+        await request.body()
+        return await call_next(request)
+
+    outer.mount("/ops", create_app(make_shop("memory://"), tokens=TOKENS))
+    with running(outer) as url, Api(f"{url}/ops") as api:
+        id = api.publish(delay=0.05)
+        assert api.ok(f"POST {api.consume(wait=30)[0]}/ack")["jobs"] == {id: "done"}
 
 
 @pytest.mark.parametrize(

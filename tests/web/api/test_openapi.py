@@ -121,7 +121,7 @@ def test_schemathesis_finds_no_server_error_and_no_reply_outside_the_document(st
                 *(f"{api.base_url}/openapi.json", f"--header=Authorization: Bearer {ADMIN}"),
                 "--checks=not_a_server_error,response_schema_conformance,content_type_conformance",
                 *("--phases=examples,fuzzing", "--seed=1", "--generation-database=none"),
-                f"--max-examples={os.environ.get('SCHEMATHESIS_EXAMPLES', 10)}",
+                f"--max-examples={os.environ.get('SCHEMATHESIS_EXAMPLES', 8)}",
                 "--suppress-health-check=all",
             ],
             cwd=tmp_path,

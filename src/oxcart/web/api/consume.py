@@ -98,8 +98,7 @@ class Poll:
         self._wanted = wanted
         self._holder = Holder(self._site.app.home, LEASE_PREFIX + new_id())
         self._deadline = monotonic() + wanted.wait
-        # The body has been read, so the next message can only say that the client has gone.
-        self._gone = asyncio.ensure_future(request.receive())
+        self._next_message = asyncio.ensure_future(request.receive())
 
     async def run(self) -> Consumed:
         deliveries: list[Delivery] = []
@@ -107,7 +106,7 @@ class Poll:
             deliveries = await self._deliveries()
             return Consumed(self._holder.id if deliveries else None, deliveries)
         finally:
-            self._gone.cancel()
+            self._next_message.cancel()
             if not deliveries:
                 # If the store is away, the short lease does the same later.
                 with suppress(StoreError):
@@ -129,12 +128,16 @@ class Poll:
             lease = duration_ms(self._wanted.lease, "lease") if deliveries else POLLING_LEASE_MS
             left = round((self._deadline - monotonic()) * 1000)
             is_over = not claims and (left <= 0 or self._site.stopping)
-            if is_over or not await self._renew(lease) or self._gone.done():
+            if is_over or not await self._renew(lease) or self._client_has_gone():
                 return []
             if deliveries:
                 return deliveries
             due_in = reply.next_due - reply.now if reply.next_due else WAIT_MS
             wait = 0 if claims else max(1, min(left, due_in, WAIT_MS))
+
+    def _client_has_gone(self) -> bool:
+        message = self._next_message
+        return message.done() and message.result()["type"] == "http.disconnect"
 
     async def _renew(self, lease: int) -> bool:
         return (await self._client.store.asend(Renew(self._holder.id, lease))).alive

@@ -54,7 +54,7 @@ def _python(example: Example) -> str:
     url = PARAMETER.sub(r"{environ['\1']}", example.url)
     arguments = [f'f"{url}"', f'method="{example.method}"']
     headers = (
-        [] if example.is_open else ["""'Authorization': f"Bearer {environ['OXCART_TOKEN']}\""""]
+        [] if example.is_open else [""""Authorization": f"Bearer {environ['OXCART_TOKEN']}\""""]
     )
     opening = "from os import environ\nfrom urllib.request import Request, urlopen\n\n"
     if example.body:
@@ -62,11 +62,11 @@ def _python(example: Example) -> str:
             "\n", "\n" + " " * 7
         )
         opening = f"import json\n{opening}body = {body}\n"
-        headers.append("'Content-Type': 'application/json'")
+        headers.append('"Content-Type": "application/json"')
         arguments.append("data=json.dumps(body).encode()")
     if headers:
-        arguments.append(f"headers={{{', '.join(headers)}}}")
-    listed = "".join(f"    {argument},\n" for argument in arguments)
+        arguments.append(f"headers={_braced(headers, 4)}")
+    listed = _listed(arguments, 4)
     return f"{opening}request = Request(\n{listed})\nprint(urlopen(request).read().decode())\n"
 
 
@@ -78,10 +78,17 @@ def _javascript(example: Example) -> str:
         headers.append('"Content-Type": "application/json"')
         options.append(f"body: JSON.stringify({json.dumps(example.body, indent=2)})")
     if headers:
-        options.append(f"headers: {{ {', '.join(headers)} }}")
-    listed = textwrap.indent("".join(f"{option},\n" for option in options), "  ")
+        options.append(f"headers: {_braced(headers, 2)}")
     return (
-        f"const response = await fetch(`{url}`, {{\n{listed}}});\n"
+        f"const response = await fetch(`{url}`, {_braced(options, 2)});\n"
         "if (!response.ok) throw new Error((await response.json()).detail);\n"
         "console.log(await response.text());\n"
     )
+
+
+def _listed(items: list[str], indent: int) -> str:
+    return textwrap.indent("".join(f"{item},\n" for item in items), " " * indent)
+
+
+def _braced(items: list[str], indent: int) -> str:
+    return f"{{\n{_listed(items, indent)}}}"
