@@ -12,8 +12,7 @@ unexport PYTHONDONTWRITEBYTECODE
 
 demo: .venv/.demo
 	$(BIN)/oxcart demo
-	@echo
-	@echo "To watch a lively workload on the dashboard: $(BIN)/oxcart demo --serve"
+	@echo "From this checkout, that is: $(BIN)/oxcart demo --serve"
 
 test: lint check check-django
 

@@ -18,6 +18,7 @@ from oxcart.store.reads import Diagnose, GetJob, ListQueues
 from oxcart.store.redis import findings
 from oxcart.store.redis.durability import DurabilityWait, must_be_durable
 from oxcart.store.redis.links import AsyncLink, BlockingLink, Command
+from oxcart.store.redis.plain_add import is_plain, pack_plain
 from oxcart.store.redis.primary import Primary
 from oxcart.store.redis.scripts import script_for
 from oxcart.store.redis.steps import NotNow, Pause, Send, Steps
@@ -66,7 +67,7 @@ class Conversation:
             sent = False
             try:
                 if not (session.link and session.link.is_open):
-                    yield from self._connect(session, check=not isinstance(request, Diagnose))
+                    yield from self._connect(session, diagnosing=isinstance(request, Diagnose))
                 sent = True
                 reply: Reply = yield from self._perform(session, request)
                 return reply
@@ -94,34 +95,38 @@ class Conversation:
     def _unavailable(self, reason: str) -> StoreUnavailable:
         return StoreUnavailable(f"{self._target.location} is unavailable: {reason}")
 
-    def _connect(self, session: Session, *, check: bool) -> Steps[None]:
+    def _connect(self, session: Session, *, diagnosing: bool) -> Steps[None]:
         address = self._primary.addresses[0]
         try:
             yield from self._primary.connect(address)
-            if check:
-                yield from self._check_server(session)
+            if self._checked or (yield from self._is_fit(diagnosing=diagnosing)):
+                yield from self._open(session)
         except (OSError, NotNow):
             self._primary.pass_over(address)
             raise
 
-    def _check_server(self, session: Session) -> Steps[None]:
-        location = self._target.location
-        if not self._checked:
-            info = yield from self._primary.info()
-            if not self._has_answered:
-                yield from self._primary.learn_cluster_nodes()
-            is_first, self._has_answered = not self._has_answered, True
-            for finding in findings.of_server(info):
-                text = f"{location}: {finding.message}; {finding.remedy}"
-                if finding.level == "error":
-                    raise StoreSetupError(text)
-                if finding.level == "warning" and is_first:
-                    log.warning("%s", text)
+    def _is_fit(self, *, diagnosing: bool) -> Steps[bool]:
+        """An unfit server raises, unless the doctor asks: that reports the findings itself."""
+        info = yield from self._primary.info()
+        if is_first := not self._has_answered:
+            yield from self._primary.learn_cluster_nodes()
+            self._has_answered = True
+        for finding in findings.of_server(info):
+            text = f"{self._target.location}: {finding.message}; {finding.remedy}"
+            if finding.level == "error" and diagnosing:
+                return False
+            if finding.level == "error":
+                raise StoreSetupError(text)
+            if finding.level == "warning" and is_first and not diagnosing:
+                log.warning("%s", text)
+        return True
+
+    def _open(self, session: Session) -> Steps[None]:
         # A write, so that a replica or the wrong shard shows itself before any request.
         found = unpack((yield from self._run(session, "Open", pack({}))))
         if found != FORMAT:
             raise StoreError(
-                f"{location} holds store format {found}, and this version of "
+                f"{self._target.location} holds store format {found}, and this version of "
                 f"Oxcart reads format {FORMAT}; upgrade Oxcart"
             )
         self._checked = True
@@ -139,10 +144,15 @@ class Conversation:
                 cursor = unpack((yield from self._run(session, "Erase", pack({"cursor": cursor}))))
             return None
         wait = request.take.wait if isinstance(request, Exchange) and request.take else 0
+        if type(request) is Add and is_plain(request):
+            name, (body, attachments) = "AddPlain", pack_plain(request)
+        else:
+            name, body, attachments = kind.__name__, pack(request), []
         packed = yield from self._run(
             session,
-            "AddPlain" if _is_plain_add(request) else kind.__name__,
-            pack(request),
+            name,
+            body,
+            attachments=attachments,
             before=self._blocking_wait(request) if wait else (),
             patience=wait / 1000,
             durability=self._durability if self._durability and must_be_durable(request) else None,
@@ -167,6 +177,7 @@ class Conversation:
         name: str,
         request: bytes,
         *,
+        attachments: Sequence[str] = (),
         before: Sequence[Command] = (),
         patience: float = 0,
         durability: DurabilityWait | None = None,
@@ -174,13 +185,14 @@ class Conversation:
         script = script_for(name)
         arguments: Command = (*self._keys, request, self._clock() if self._clock else b"")
         if script.has_session:
-            arguments += (session.id, session.number)
+            arguments += (session.id, session.number, *attachments)
         after: Sequence[Command] = ()
         if durability:
             yield from durability.check_possible()
             after = [durability.command()]
         # A second for each megabyte, since nothing is heard while a large request goes out.
-        silence = self._target.silence + patience + len(after) + (len(request) >> 20)
+        megabytes = (len(request) + sum(map(len, attachments))) >> 20
+        silence = self._target.silence + patience + len(after) + megabytes
         replies = yield Send([*before, (b"EVALSHA", script.sha, *arguments), *after], silence)
         reply = replies[len(before)]
         if type(reply) is not bytes:
@@ -207,19 +219,6 @@ class Conversation:
             raise ConnectionError(str(error)) from None
         for index, payload in zip(large, payloads, strict=True):
             records[index].args = (payload or b"").decode()
-
-
-def _is_plain_add(request: Request[Any]) -> bool:
-    if type(request) is not Add:
-        return False
-    for plan in request.plans:
-        if plan.flow or plan.member_of or plan.run or plan.stage or plan.once:
-            return False
-        for jobs in plan.jobs:
-            traits = jobs.traits
-            if traits.key or traits.group or traits.after or traits.expires_in or traits.expires_at:
-                return False
-    return True
 
 
 def _moves_jobs(request: Request[Any]) -> bool:
