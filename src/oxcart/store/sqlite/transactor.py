@@ -20,6 +20,7 @@ DEADLINE = 10.0
 """Seconds that a request may wait for its turn and for the file's write lock."""
 _MOST_SHARED = 64
 _THREAD_IDLE = 30.0
+_LOOK_EVERY = 0.005
 _jitter = random.SystemRandom()
 
 Apply = Callable[[sqlite3.Connection, list[Request[Any]]], list[Any]]
@@ -61,13 +62,15 @@ class Transactor:
         self._waiting.append(call)
         try:
             while not call.settled:
-                if not self._connection_lock.acquire(timeout=DEADLINE + 1):
+                # Briefly: the lock is not fair, and a thread that keeps it serves this call too.
+                if self._connection_lock.acquire(timeout=_LOOK_EVERY):
+                    try:
+                        if not call.settled:
+                            self._serve()
+                    finally:
+                        self._connection_lock.release()
+                elif not call.settled and time.monotonic() > call.deadline + 1:
                     raise self._stalled()
-                try:
-                    if not call.settled:
-                        self._serve()
-                finally:
-                    self._connection_lock.release()
         finally:
             call.settled = True
         if call.error:

@@ -1,0 +1,17 @@
+from concurrent.futures import ThreadPoolExecutor
+
+from oxcart.store.contract import Renew
+from oxcart.store.sqlite.database import Database
+from oxcart.store.sqlite.transactor import DEADLINE, Transactor
+from tests.support.waiting import wait_until
+
+
+def test_a_caller_whom_another_thread_served_does_not_wait_for_the_connection():
+    """A busy thread may never let go of it for long enough, and the caller may be a lease's."""
+    transactor = Transactor(Database(None, "shop"), lambda connection, requests: ["served"])
+    with ThreadPoolExecutor() as threads, transactor._connection_lock:
+        reply = threads.submit(transactor.send, Renew("holder", 1000))
+        wait_until(lambda: transactor._waiting)
+        transactor._serve()
+        assert reply.result(DEADLINE) == "served"
+    transactor.close()
