@@ -11,6 +11,7 @@ from playwright.sync_api import expect
 
 from tests.support.docs import run_python, write_files
 from tests.support.redis_servers import RedisServer
+from tests.support.waiting import wait_until
 from tests.web.dashboard.shop import make_shop
 
 # Counts fetches as they are made, so a test can tell that none was.
@@ -33,6 +34,11 @@ def test_updates_wait_for_whoever_is_typing_selecting_or_away(page, shop):
     page.goto("/jobs")
     rows, box, task = page.locator("tbody tr"), page.locator("[name=id]"), page.get_by_label("Task")
     select_text = "getSelection().selectAllChildren(document.querySelector('h1'))"
+
+    def is_up_to_date():
+        page.clock.run_for(2000)
+        return rows.count() == shop.admin.counts()["ready"]
+
     for hold, release in [
         (task.focus, task.blur),
         (box.first.check, box.first.uncheck),
@@ -40,14 +46,13 @@ def test_updates_wait_for_whoever_is_typing_selecting_or_away(page, shop):
         (lambda: page.keyboard.press("p"), lambda: page.keyboard.press("p")),
         (lambda: page.evaluate(SET_HIDDEN, True), lambda: page.evaluate(SET_HIDDEN, False)),
     ]:
-        shown, fetches = rows.count(), page.evaluate("fetches")
+        fetches = page.evaluate("fetches")
         hold()
         shop.mail.enqueue()
         page.clock.run_for(6000)
         assert page.evaluate("fetches") == fetches
         release()
-        page.clock.run_for(4000)
-        expect(rows).to_have_count(shown + 1)
+        wait_until(is_up_to_date, interval=0.1)
 
 
 def test_an_outage_of_the_store_is_shown_and_ends_by_itself(visit):
@@ -115,7 +120,8 @@ def test_the_demo_serves_a_workload_and_leaves_nothing(open_page):
                 link = next(line for line in demo.stdout if "Dashboard:" in line).split()[1]
                 page = open_page(link)
                 page.goto(link)
-                page.locator(".cause-line", has_text="ValueError").click()
+                page.get_by_role("link", name="Dead letters").first.click()
+                page.get_by_role("link", name="ValueError").click()
                 page.locator("tbody .name").first.click()
                 expect(page.locator("#timeline pre")).to_contain_text("in send_receipt")
                 page.goto("/flows")

@@ -62,7 +62,6 @@ def demo(
             return int(bool(_summarise(scratch, tree, [])))
         _summarise(scratch, tree, [str(Path(root, "missing-on-purpose.txt"))])
         output.hint("That file was made up, to show what becomes of a job that fails.")
-        output.hint("To watch a lively workload in the dashboard, run `oxcart demo --serve`.")
         return 0
 
 
