@@ -6,7 +6,7 @@ from datetime import UTC, datetime
 
 import pytest
 
-from oxcart import App, Backoff, ConfigError, Debounce, Rate, StoreUnavailable, load_app
+from oxcart import App, Backoff, ConfigError, Debounce, Rate, Resource, StoreUnavailable, load_app
 from tests.support.redis_servers import RedisServer
 
 
@@ -191,3 +191,23 @@ class TestChoiceOfStore:
         with pytest.raises(StoreUnavailable, match="is unavailable") as refusal:
             task.enqueue()
         assert "hunter2" not in str(refusal.value)
+
+
+def test_a_direct_call_must_bring_its_own_resources(memory_app):
+    @memory_app.task
+    def describe(n: int, db: str = Resource(str)) -> str:
+        return f"{n} in {db}"
+
+    assert describe(1, "a") == describe(1, db="a") == "1 in a"
+    with pytest.raises(ConfigError, match="'db' is a Resource.*pass db="):
+        describe(1)
+
+
+def test_a_method_is_a_task_only_with_its_object(memory_app):
+    class Mailer:
+        def send(self, to: str) -> str:
+            return to
+
+    with pytest.raises(ConfigError, match=r"is a method.*app.task\(obj.send\)"):
+        memory_app.task(Mailer.send)
+    assert memory_app.task(Mailer().send).enqueue("ann").info().args == {"to": "ann"}

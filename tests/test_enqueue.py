@@ -10,6 +10,7 @@ from datetime import UTC, datetime, timedelta
 import pytest
 
 from oxcart import App, Batch, Flow, JobNotFound, PartialEnqueue, Pipeline, ResultTimeout
+from tests.support.waiting import await_until
 
 
 @pytest.fixture
@@ -48,6 +49,20 @@ def test_waiting_in_vain_says_why(note, caplog):
     with pytest.raises(ResultTimeout, match="no worker takes from the queue 'mail'"):
         job.result(timeout=0)
     assert caplog.text.count("no worker has ever opened") == 1
+
+
+async def test_waiting_without_a_timeout_warns_that_no_worker_would_run_it(
+    app, note, caplog, monkeypatch
+):
+    monkeypatch.setattr("oxcart.handle.PATIENCE", 0.01)
+    async with app.worker(queues=["other"]):
+        job = await note.aenqueue(1)
+        waiting = asyncio.create_task(job.aresult())
+        await await_until(lambda: "no worker takes from the queue 'default'" in caplog.text)
+        waiting.cancel()
+    with pytest.raises(ResultTimeout, match="after 0.001 s"):
+        job.result(timedelta(milliseconds=1))
+    assert "await aresult()" in caplog.text
 
 
 async def test_blocking_in_a_coroutine_is_pointed_out_once(note, caplog):

@@ -257,3 +257,44 @@ async def test_on_dead_handlers_get_the_job_and_never_run_for_each_other(app, sh
         await await_until(lambda: app.admin.counts()["dead"] == 2 and len(seen) == 2)
         await asyncio.to_thread(shop.wrap.using(keep=60).enqueue(1).result, 30)
     assert sorted(seen) == [("any", {"n": 1}), ("own", {"n": 1})]
+
+
+def test_a_pipelines_name_is_shown_and_scopes_its_key(memory_app):
+    first = Shop(memory_app).step.call(1)
+    flows = [Pipeline(first, name=name).using(key="k").enqueue() for name in ("a", "b", "a")]
+    assert [(flow.info().name, flow.created) for flow in flows] == [
+        ("a", True),
+        ("b", True),
+        ("a", False),
+    ]
+
+
+def test_a_batch_reads_an_iterable_that_wraps_an_iterator_once(memory_app):
+    calls = map(Shop(memory_app).step.call, range(3))
+
+    class ProgressBar:
+        def __iter__(self):
+            yield from calls
+
+    assert Batch(ProgressBar()).enqueue().info().total == 3
+
+
+def test_a_topic_that_is_declared_twice_reaches_all_its_subscribers(memory_app):
+    here, there = memory_app.topic("paid", Order), memory_app.topic("paid", Order)
+    here.subscribe(name="mail")(lambda: None)
+    there.subscribe(name="ship")(lambda: None)
+    assert here.publish(Order(1)).info().total == 2
+
+
+async def test_an_on_dead_handler_that_is_registered_twice_runs_once(memory_app):
+    shop = Shop(memory_app)
+    shop.broken.add(1)
+
+    @memory_app.on_dead
+    @memory_app.on_dead
+    def alert(job: JobInfo): ...
+
+    async with memory_app.worker():
+        with pytest.raises(JobFailed):
+            await (await shop.step.aenqueue(1)).aresult(30)
+    assert sum(memory_app.admin.counts().values()) == 2

@@ -5,7 +5,8 @@ import math
 from dataclasses import dataclass
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
-from typing import Annotated, Any, Literal
+from functools import partial
+from typing import Annotated, Any, Literal, NewType, NoReturn
 from uuid import UUID
 from zoneinfo import ZoneInfo
 
@@ -239,3 +240,63 @@ async def test_secrets_are_hidden_in_arguments_errors_and_logs(app, caplog):
     assert "is wrong" in caplog.text
     for secret in ("hunter2", "other-secret"):
         assert secret not in repr(info) + caplog.text
+
+
+@dataclass
+class Login:
+    user: str
+    password: Annotated[str, Secret]
+
+
+class Token(pydantic.BaseModel):
+    text: Annotated[str, Secret]
+
+
+@pytest.mark.parametrize(
+    ("annotation", "value"),
+    [
+        (Annotated[bytes, Secret], b"hunter2"),
+        (Login, Login("ann", "hunter2")),
+        (list[Token], [Token(text="hunter2")]),
+        (NewType("Password", Annotated[str, Secret]), "hunter2"),
+    ],
+)
+async def test_secrets_are_found_inside_types_and_in_defaults(memory_app, annotation, value):
+    @memory_app.task(attempts=1)
+    def sign_in(given: annotation, default: Annotated[str, Secret] = "letmein") -> NoReturn:
+        raise ValueError(given, default)
+
+    async with memory_app.worker():
+        job = await sign_in.aenqueue(value)
+        with pytest.raises(JobFailed, match="hidden"):
+            await job.aresult(30)
+    assert "hunter2" not in repr(job.info())
+    assert "letmein" not in repr(job.info())
+
+
+def test_a_secret_that_is_refused_is_not_repeated(memory_app):
+    with pytest.raises(InvalidValue) as refusal:
+        echo_task(memory_app, Annotated[Literal["a"], Secret]).enqueue("hunter2")
+    assert "hunter2" not in str(refusal.value)
+
+
+async def test_a_resource_may_come_before_variadic_parameters(memory_app):
+    @memory_app.task
+    def tag(n: int, db: str = Resource(lambda: "db"), **labels: int):
+        return [n, db, labels]
+
+    async with memory_app.worker():
+        for _ in ("opening", "opened"):
+            assert await (await tag.aenqueue(1, z=2)).aresult(30) == [1, "db", {"z": 2}]
+
+
+class Greeter:
+    def __call__(self, login: "Login"): ...
+
+
+def greet(greeting: str, login: "Login"): ...
+
+
+@pytest.mark.parametrize("handler", [Greeter(), partial(greet, "hello")])
+def test_quoted_annotations_are_resolved_for_any_callable(memory_app, handler):
+    assert memory_app.task(name="greet")(handler).enqueue(Login("ann", "x")).created

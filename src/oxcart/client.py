@@ -117,7 +117,7 @@ class Client:
     def enqueue(self, plan: Plan, pages: Iterator[list[Plan]] | None = None) -> dict[str, str]:
         """Store a plan, and return the ids that keys kept out."""
         if asyncio._get_running_loop():
-            self._warn_once("enqueue() blocks the event loop; in a coroutine, await aenqueue()")
+            self.warn_once("enqueue() blocks the event loop; in a coroutine, await aenqueue()")
         with self.observing([plan]):
             if pages is not None:
                 existing = self.run(self._enqueue_in_stages(Draft(plan, pages)))
@@ -145,7 +145,7 @@ class Client:
 
     def receipt(self, plans: list[Plan], added: Added) -> Receipt:
         if added.unattended and self.store.location != "memory://":
-            self._warn_once(
+            self.warn_once(
                 f"no worker has ever opened {self.store.location} for the app {self.app!r}, "
                 "so its jobs will wait; start one with `oxcart worker APP`"
             )
@@ -184,7 +184,7 @@ class Client:
         reply = await self.store.asend(GetEndings(list(islice(ids, PAGE))))
         return dict(reply.ended), reply.missing
 
-    def _warn_once(self, message: str) -> None:
+    def warn_once(self, message: str) -> None:
         if message not in self._warned:
             self._warned.add(message)
             log.warning("%s", message)

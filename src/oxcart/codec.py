@@ -7,7 +7,7 @@ subclass its base. So every value is encoded, decoded again and compared before 
 import dataclasses
 import sys
 import typing
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from datetime import datetime
 from functools import cache
 from typing import Any
@@ -29,7 +29,7 @@ class Codec:
         self.decode: Callable[[str | bytes], Any]
         self._dump: Callable[[Any], bytes]
         try:
-            if _mentions_pydantic(annotation, set()):
+            if "pydantic" in sys.modules and any(map(_is_pydantics, parts_of(annotation))):
                 from pydantic import TypeAdapter
 
                 self.adapter = TypeAdapter(annotation)
@@ -50,7 +50,7 @@ class Codec:
             )
             problem += "; annotate its exact type, or pass a value that JSON can hold"
         except CODING_ERRORS as error:
-            problem = describe(error)
+            problem = "it does not fit its type" if secret else describe(error)
             if not isinstance(error, msgspec.ValidationError) and not self.adapter:
                 problem += "; pass an id, a dataclass or another value that JSON can hold"
         shown = "a secret" if secret else _brief(value)
@@ -104,31 +104,46 @@ def is_same(sent: Any, received: Any) -> bool:
         return len(sent) == len(received) and all(map(is_same, sent, received))
     if isinstance(sent, dict):
         return sent.keys() == received.keys() and all(is_same(sent[k], received[k]) for k in sent)
-    names = _field_names(type(sent))
+    names = field_names(type(sent))
     return bool(names) and all(is_same(getattr(sent, n), getattr(received, n)) for n in names)
 
 
-def _field_names(kind: Any) -> list[str]:
+def field_names(kind: Any) -> list[str]:
     if dataclasses.is_dataclass(kind):
         return [field.name for field in dataclasses.fields(kind)]
     return list(getattr(kind, "__struct_fields__", None) or getattr(kind, "model_fields", ()))
 
 
-def _mentions_pydantic(annotation: Any, seen: set[type]) -> bool:
-    if "pydantic" not in sys.modules:
-        return False
-    if hasattr(annotation, "__get_pydantic_core_schema__"):
-        return True
-    if type(annotation).__module__.startswith(("pydantic", "annotated_types")):
-        return True
-    inner = list(typing.get_args(annotation))
-    if isinstance(annotation, type) and annotation not in seen:
-        seen.add(annotation)
-        if hasattr(annotation, "__pydantic_validator__"):
-            return True
-        if dataclasses.is_dataclass(annotation) or typing.is_typeddict(annotation):
-            inner += typing.get_type_hints(annotation).values()
-    return any(_mentions_pydantic(part, seen) for part in inner)
+def parts_of(annotation: Any) -> Iterator[Any]:
+    """The annotation and all that it is made of, through aliases and the fields of classes."""
+    seen: dict[int, Any] = {}
+    unvisited = [annotation]
+    while unvisited:
+        if id(part := unvisited.pop()) not in seen:
+            seen[id(part)] = part
+            yield part
+            unvisited += _inside(part)
+
+
+def _inside(annotation: Any) -> list[Any]:
+    if origin := typing.get_origin(annotation):
+        return [origin, *typing.get_args(annotation)]
+    if not isinstance(annotation, type):
+        # What a `type` statement or a NewType stands for.
+        return [getattr(annotation, name, None) for name in ("__value__", "__supertype__")]
+    if fields := getattr(annotation, "__pydantic_fields__", None):
+        return [part for field in fields.values() for part in (field.annotation, *field.metadata)]
+    if field_names(annotation) or issubclass(annotation, dict | tuple):
+        return list(typing.get_type_hints(annotation, include_extras=True).values())
+    return []
+
+
+def _is_pydantics(part: Any) -> bool:
+    return (
+        hasattr(part, "__get_pydantic_core_schema__")
+        or hasattr(part, "__pydantic_validator__")
+        or type(part).__module__.startswith(("pydantic", "annotated_types"))
+    )
 
 
 def _brief(value: object) -> str:

@@ -1,7 +1,7 @@
 """Pipelines, batches and topics: several jobs that are enqueued, followed and cancelled as one."""
 
 import copy
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from functools import lru_cache
 from itertools import chain
 from typing import Any, Generic, Protocol, Self, TypeVar, Unpack, overload
@@ -85,14 +85,25 @@ class Pipeline(FlowValue[R]):
     """Steps in a row. Each gets the result of the one before as its first argument."""
 
     @overload
-    def __init__(self, first: Call[R], /) -> None: ...
-    @overload
-    def __init__(self, first: Call[A], second: Takes[A, R], /) -> None: ...
-    @overload
-    def __init__(self, first: Call[A], second: Takes[A, B], third: Takes[B, R], /) -> None: ...
+    def __init__(self, first: Call[R], /, *, name: str | None = None) -> None: ...
     @overload
     def __init__(
-        self, first: Call[A], second: Takes[A, B], third: Takes[B, C], fourth: Takes[C, R], /
+        self, first: Call[A], second: Takes[A, R], /, *, name: str | None = None
+    ) -> None: ...
+    @overload
+    def __init__(
+        self, first: Call[A], second: Takes[A, B], third: Takes[B, R], /, *, name: str | None = None
+    ) -> None: ...
+    @overload
+    def __init__(
+        self,
+        first: Call[A],
+        second: Takes[A, B],
+        third: Takes[B, C],
+        fourth: Takes[C, R],
+        /,
+        *,
+        name: str | None = None,
     ) -> None: ...
     @overload
     def __init__(
@@ -104,8 +115,9 @@ class Pipeline(FlowValue[R]):
         fifth: Takes[D, Any],
         /,
         *more: Task[..., Any, Any],
+        name: str | None = None,
     ) -> None: ...
-    def __init__(self, first: Call[Any], /, *later: Any) -> None:
+    def __init__(self, first: Call[Any], /, *later: Any, name: str | None = None) -> None:
         if not isinstance(first, Call):
             raise ConfigError(f"a pipeline starts with a call, such as task.call(x), not {first!r}")
         if len(later) >= MAX_STEPS:
@@ -115,7 +127,8 @@ class Pipeline(FlowValue[R]):
         if first.traits.key or first.parents or any(step.traits.key for step in self._later):
             raise ConfigError("a step takes no key= or after=; use Pipeline(...).using(key=...)")
         tasks = [first.task, *later]
-        super().__init__("pipeline", first.task.name, [task.name for task in tasks])
+        name = first.task.name if name is None else checked_name(name, "name")
+        super().__init__("pipeline", name, [task.name for task in tasks])
         self._result_of = tasks[-1].definition
 
     @property
@@ -192,8 +205,9 @@ class Batch(FlowValue[None]):
         self._home = known[0].home
         self._callbacks = on_complete, on_success
         self._calls = calls
-        # Shared with the copies that `using` makes, since an iterator can be read once.
-        self._unread = [source] if source is calls else None
+        # Anything but a sequence may be readable only once, even if it is no iterator itself.
+        # The list is shared with the copies that `using` makes.
+        self._unread = None if isinstance(calls, Sequence) else [source]
         name = known[0].task.name if name is None else checked_name(name, "name")
         super().__init__("batch", name, [call.task.name for call in callbacks])
 
@@ -215,7 +229,7 @@ class Batch(FlowValue[None]):
         if self._unread is None:
             return iter(self._calls)
         if not self._unread:
-            raise ConfigError(f"{self!r} was made from an iterator, so it is enqueued only once")
+            raise ConfigError(f"{self!r} was not made from a list, so it is enqueued only once")
         return chain([self._first] if self._first else [], self._unread.pop())
 
     def _callback(self, call: Call[Any] | None) -> Plan | None:
@@ -254,7 +268,9 @@ class Topic(Generic[Message]):
         self.name = checked_name(name, "name")
         self._home = home
         self._codec = Codec(message_type, f"a message to {name}")
-        self._subscribers: dict[str, Task[..., Any, Any]] = {}
+        # Shared, since two modules may each declare the topic.
+        self._subscribers: dict[str, Task[..., Any, Any]]
+        self._subscribers = home.registry.subscribers.setdefault(name, {})
 
     @overload
     def subscribe(self, handler: Callable[..., Any], /) -> Task[..., Any, Any]: ...

@@ -5,7 +5,7 @@ import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import Any, Generic, NamedTuple, TypeVar
 
 from oxcart.client import Client, Operation, not_found
 from oxcart.errors import JobCancelled, JobFailed, ResultTimeout
@@ -20,6 +20,8 @@ R_co = TypeVar("R_co", covariant=True)
 Info = TypeVar("Info")
 
 LONGEST_POLL = 0.1
+PATIENCE = 5.0
+"""Seconds of waiting for a result before looking whether any worker could give it."""
 
 
 @dataclass(frozen=True)
@@ -67,14 +69,20 @@ class Handle(ABC, Generic[R_co, Info]):
     def result(self, timeout: Duration | None = None) -> R_co:
         """Wait for it to end. Raises JobFailed, JobCancelled, ResultTimeout or JobNotFound."""
         client, pauses = self._home.client, _pauses(timeout)
+        if asyncio._get_running_loop():
+            client.warn_once("result() blocks the event loop; in a coroutine, await aresult()")
         while not (ending := client.ending(self.id)) and (pause := next(pauses, None)):
-            time.sleep(pause)
+            if pause.is_overdue:
+                client.run(self._warn_if_unserved())
+            time.sleep(pause.seconds)
         return client.run(self._result(ending, timeout))
 
     async def aresult(self, timeout: Duration | None = None) -> R_co:
         client, pauses = self._home.client, _pauses(timeout)
         while not (ending := await client.aending(self.id)) and (pause := next(pauses, None)):
-            await asyncio.sleep(pause)
+            if pause.is_overdue:
+                await client.arun(self._warn_if_unserved())
+            await asyncio.sleep(pause.seconds)
         return await client.arun(self._result(ending, timeout))
 
     def _cancel(self) -> Operation[bool]:
@@ -85,7 +93,8 @@ class Handle(ABC, Generic[R_co, Info]):
 
     def _result(self, ending: Ending | None, timeout: Duration | None) -> Operation[R_co]:
         if ending is None:
-            raise ResultTimeout(f"{self!r} {(yield from self._status())} after {timeout} s")
+            waited = duration_ms(timeout, "timeout") / 1000
+            raise ResultTimeout(f"{self!r} {(yield from self._status())} after {waited:g} s")
         if ending.state == "cancelled":
             raise JobCancelled(f"{self!r} was cancelled: {ending.result or 'on request'}")
         if ending.state == "dead":
@@ -95,6 +104,14 @@ class Handle(ABC, Generic[R_co, Info]):
         decode = definition.signature.result.decode if definition and typed else from_json
         result: R_co = decode(ending.result)
         return result
+
+    def _warn_if_unserved(self) -> Operation[None]:
+        if problem := (yield from self._unserved()):
+            self._home.client.warn_once(f"a result is awaited, but {problem}")
+
+    def _unserved(self) -> Operation[str]:
+        """Why no worker would run it, if that is so."""
+        return "" if (yield ListHolders()) else "no worker is running; run `oxcart worker`"
 
     @abstractmethod
     def _read(self) -> Operation[Info]: ...
@@ -125,13 +142,18 @@ class Job(Handle[R_co, JobInfo]):
         status = f"of {job.task} is {job.state}"
         if job.errors:
             return f"{status} ({job.errors[-1].type}: {job.errors[-1].message})"
+        problem = yield from self._unserved()
+        return f"{status} ({problem})" if problem else status
+
+    def _unserved(self) -> Operation[str]:
+        job = yield from self._read()
         workers = [holder_info(holder.info) for holder in (yield ListHolders())]
         serving = [w for w in workers if w.queues is None or job.queue in w.queues]
         if not serving:
-            return f"{status} (no worker takes from the queue {job.queue!r}; run `oxcart worker`)"
+            return f"no worker takes from the queue {job.queue!r}; run `oxcart worker`"
         if not any(job.task in worker.tasks or worker.kind == "http" for worker in serving):
-            return f"{status} (no worker on {job.queue!r} knows it; is its module in include=?)"
-        return status
+            return f"no worker on {job.queue!r} knows {job.task}; is its module in include=?"
+        return ""
 
 
 class Flow(Handle[R_co, FlowInfo]):
@@ -158,13 +180,22 @@ class Flow(Handle[R_co, FlowInfo]):
 AnyHandle = Handle[Any, Any]
 
 
-def _pauses(timeout: Duration | None) -> Iterator[float]:
+class Pause(NamedTuple):
+    seconds: float
+    is_overdue: bool
+    """True of the first pause past PATIENCE."""
+
+
+def _pauses(timeout: Duration | None) -> Iterator[Pause]:
     """Each is a quarter of the time waited so far, so polling adds little to any latency."""
     limit = float("inf") if timeout is None else duration_ms(timeout, "timeout") / 1000
     started = time.monotonic()
 
-    def pauses() -> Iterator[float]:
+    def pauses() -> Iterator[Pause]:
+        before = 0.0
         while (waited := time.monotonic() - started) < limit:
-            yield min(max(waited / 4, 0.0002), LONGEST_POLL, limit - waited)
+            seconds = min(max(waited / 4, 0.0002), LONGEST_POLL, limit - waited)
+            yield Pause(seconds, before <= PATIENCE < waited)
+            before = waited
 
     return pauses()

@@ -2,6 +2,7 @@
 
 import importlib
 import inspect
+import math
 from collections.abc import Callable, Iterable
 from contextlib import AbstractAsyncContextManager, AbstractContextManager
 from functools import cached_property
@@ -11,6 +12,7 @@ import msgspec
 
 from oxcart.errors import ConfigError, NotFound, nearest
 from oxcart.record import Limits, Record, Traits
+from oxcart.resources import Provided
 from oxcart.rules import RULE_NAMES, Rules, read_options, to_json, with_options
 from oxcart.signature import Signature
 
@@ -52,6 +54,25 @@ class Definition:
     def signature(self) -> Signature:
         return Signature(self.name, self.function)
 
+    def check_direct_call(self, args: tuple[Any, ...], kwargs: dict[str, Any]) -> None:
+        for position, name in self._resource_places:
+            if name not in kwargs and len(args) <= position:
+                raise ConfigError(
+                    f"{self.name}'s {name!r} is a Resource, which only a worker provides; "
+                    f"pass {name}=... when you call the task directly"
+                )
+
+    @cached_property
+    def _resource_places(self) -> list[tuple[float, str]]:
+        """Apart from `signature`, since a direct call needs no annotation to be valid."""
+        return [
+            (math.inf if parameter.kind is parameter.KEYWORD_ONLY else position, parameter.name)
+            for position, parameter in enumerate(
+                inspect.signature(self.function).parameters.values()
+            )
+            if isinstance(parameter.default, Provided)
+        ]
+
     @cached_property
     def traits(self) -> Traits:
         options = self.options
@@ -73,6 +94,8 @@ class Registry:
         self.queues: dict[str, Limits] = {}
         self.schedules: dict[str, str] = {}
         """Each schedule's definition, as JSON."""
+        self.subscribers: dict[str, dict[str, Any]] = {}
+        """Each topic's tasks, by name."""
         self.middleware: list[Middleware] = []
         self.async_scopes: list[Callable[[], AbstractAsyncContextManager[object]]] = []
         """Entered around the middleware of an async handler, so only if there is some."""

@@ -1,19 +1,23 @@
 """A handler's parameters as one JSON object, stored by name."""
 
+import functools
 import inspect
 import typing
 from collections.abc import Callable, Mapping
+from contextlib import suppress
 from inspect import Parameter
 from types import SimpleNamespace
-from typing import Annotated, Any
+from typing import Any, Never, NoReturn
 
 import msgspec
 from msgspec import UNSET, Raw
 from msgspec.structs import asdict, astuple
 
-from oxcart.codec import CODING_ERRORS, Codec, describe, encode_json
+from oxcart.codec import CODING_ERRORS, Codec, describe, encode_json, parts_of
 from oxcart.errors import ConfigError, InvalidValue, nearest
 from oxcart.resources import Provided, Provider
+
+Arguments = tuple[tuple[Any, ...], dict[str, Any]]
 
 VARIADIC = (Parameter.VAR_POSITIONAL, Parameter.VAR_KEYWORD)
 NO_KEYWORDS: dict[str, Any] = {}
@@ -46,12 +50,13 @@ class Signature:
         for parameter in self.parameters:
             subject = f"{task}'s argument {parameter.name!r}"
             annotation = _resolved(parameter.annotation, function, subject)
-            if _has_secret(annotation):
-                secret.append(parameter.name)
             self.codecs[parameter.name] = Codec(_as_stored(parameter, annotation), subject)
+            if any(part is Secret or isinstance(part, Secret) for part in parts_of(annotation)):
+                secret.append(parameter.name)
         self.secret = tuple(secret)
         subject = f"{task}'s result"
-        self.result = Codec(_resolved(whole.return_annotation, function, subject), subject)
+        returns = _resolved(whole.return_annotation, function, subject)
+        self.result = Codec(None if returns in (NoReturn, Never) else returns, subject)
         self.required = [
             p.name for p in self.parameters if p.default is p.empty and p.kind not in VARIADIC
         ]
@@ -94,7 +99,7 @@ class Signature:
             }
         )
 
-    def decode(self, text: str) -> tuple[tuple[Any, ...], dict[str, Any]]:
+    def decode(self, text: str) -> Arguments:
         """The handler's positional and keyword arguments. The caller must not change the dict."""
         if self._struct:
             try:
@@ -110,7 +115,27 @@ class Signature:
             return (), values
         bound = inspect.BoundArguments(self._whole, values)
         bound.apply_defaults()
-        return bound.args, {k: v for k, v in bound.kwargs.items() if k not in self.resources}
+        return bound.args, bound.kwargs
+
+    def with_resources(self, arguments: Arguments, opened: Mapping[Provider, Any]) -> Arguments:
+        """What `decode` gave, with the resources in their places."""
+        args, kwargs = arguments
+        if self._is_plain:
+            return args, kwargs | {name: opened[p] for name, p in self.resources.items()}
+
+        def filled(value: Any) -> Any:
+            return opened[value.provider] if isinstance(value, Provided) else value
+
+        return tuple(map(filled, args)), {name: filled(value) for name, value in kwargs.items()}
+
+    def secret_values(self, text: str) -> list[Any]:
+        """The secret arguments as the handler gets them, and their defaults."""
+        secret = [p for p in self.parameters if p.name in self.secret]
+        values = [p.default for p in secret if p.default is not p.empty]
+        if secret:
+            with suppress(Exception):  # Then the handler does not get them either.
+                values += [v for name, v in self._decode_each(text).items() if name in self.secret]
+        return values
 
     def check(self, arguments: Mapping[str, Any] | str) -> bytes:
         """Arguments that come as JSON, or as what JSON decodes to, checked and ready to store."""
@@ -179,11 +204,12 @@ def _resolved(annotation: Any, function: Callable[..., Any], subject: str) -> An
     if annotation is Parameter.empty:
         return Any
     holder = SimpleNamespace(__annotations__={"value": annotation})
-    names = getattr(inspect.unwrap(function), "__globals__", {})
+    inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
+    names = getattr(inner if inspect.isroutine(inner) else type(inner).__call__, "__globals__", {})
     try:
         return typing.get_type_hints(holder, names, include_extras=True)["value"]
     except NameError as error:
-        remedy = "import it at run time, at the top of the module"
+        remedy = "define or import it at run time, at the top level of the module"
         raise ConfigError(f"{subject} is annotated {annotation!r}, but {error}; {remedy}") from None
 
 
@@ -193,12 +219,3 @@ def _as_stored(parameter: Parameter, annotation: Any) -> Any:
     if parameter.kind is Parameter.VAR_KEYWORD:
         return dict[str, annotation]
     return annotation
-
-
-def _has_secret(annotation: Any) -> bool:
-    parts = typing.get_args(annotation)
-    if typing.get_origin(annotation) is Annotated and any(
-        part is Secret or isinstance(part, Secret) for part in parts
-    ):
-        return True
-    return any(map(_has_secret, parts))

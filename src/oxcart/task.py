@@ -121,6 +121,7 @@ class Task(Generic[P, R_co, Direct_co]):
     def __call__(self, *args: P.args, **kwargs: P.kwargs) -> Direct_co:
         if not self.definition.runnable:
             raise ConfigError(f"{self.name} is only declared here; it can be enqueued, not called")
+        self.definition.check_direct_call(args, kwargs)
         result: Direct_co = self.definition.function(*args, **kwargs)
         return result
 
@@ -200,6 +201,11 @@ def define(
         raise ConfigError(f"{function!r} is not a plain function; options go by keyword: name=...")
     if inspect.isgeneratorfunction(function) or inspect.isasyncgenfunction(function):
         raise ConfigError(f"{function.__name__} yields, so calling it runs nothing; use return")
+    if _is_unbound_method(function):
+        raise ConfigError(
+            f"{function.__qualname__} is a method, and a job cannot store its object; make the "
+            f"task of a function, or of one object's method: app.task(obj.{function.__name__})"
+        )
     name = task_name(function) if name is None else name
     checked = checked_options(options, TaskOptions.__optional_keys__)
     definition = Definition(checked_name(name, "name"), function, checked, runnable=runnable)
@@ -221,7 +227,7 @@ def register_on_dead(
     if not definition or inspect.unwrap(definition.function) is not inspect.unwrap(function):
         definition = define(home, _reading_its_job(home, function), name, options).definition
         definition.handles_dead = True
-    handlers.append(definition)
+    handlers[:] = [*(other for other in handlers if other.name != name), definition]
     return handler
 
 
@@ -253,6 +259,12 @@ def _reading_its_job(home: Home, handler: Callable[..., Any]) -> Any:
     functools.update_wrapper(wrapper, handler)
     wrapper.__signature__ = inspect.Signature([first, *parameters[1:]])
     return wrapper
+
+
+def _is_unbound_method(function: Callable[..., Any]) -> bool:
+    if not inspect.isfunction(function) or "." not in function.__qualname__.split("<locals>.")[-1]:
+        return False
+    return next(iter(inspect.signature(function).parameters), "") in ("self", "cls")
 
 
 def _as_parent(parent: object) -> Call[Any] | str:

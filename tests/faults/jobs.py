@@ -2,11 +2,13 @@
 
 import asyncio
 import ctypes
+import multiprocessing
 import os
 import signal
 import subprocess
 import sys
 import time
+from concurrent.futures import ProcessPoolExecutor
 from pathlib import Path
 
 from oxcart import App, Backoff, Resource, Snooze, current_job
@@ -108,6 +110,20 @@ def build():
             time.sleep(0.01)
         job.checkpoint(os.getpid())
         raise Snooze(0)
+
+    @task
+    def terminate_a_fork() -> int:
+        note("start")
+        process = multiprocessing.get_context("fork").Process(target=time.sleep, args=[600])
+        process.start()
+        process.terminate()
+        process.join()
+        return process.exitcode
+
+    @task
+    def leave_a_pool_open() -> int:
+        hoard.append(pool := ProcessPoolExecutor(1))
+        return pool.submit(os.getpid).result()
 
     @app.on_dead
     async def obituary(job):

@@ -95,3 +95,11 @@ def test_a_burst_ends_when_nothing_is_ready_or_running(scene):
     assert scene.start("--burst", "--processes=2", "--max-jobs=30", ready=False).wait(60) == 0
     assert [job.info().state for job in left] == ["delayed", "ready"]
     assert (len(scene.events()), len(scene.events("obituary"))) == (101, 1)
+
+
+def test_processes_that_handlers_fork_neither_stop_a_runner_nor_outlive_it(scene_at, sqlite_url):
+    scene = scene_at(sqlite_url)
+    terminating, pooling = scene.terminate_a_fork.enqueue(), scene.leave_a_pool_open.enqueue()
+    assert scene.start("--burst", "--concurrency=1", ready=False).wait(60) == 0
+    assert (terminating.result(0), len(scene.events())) == (-signal.SIGTERM, 1)
+    assert scene.is_gone(pooling.result(0))

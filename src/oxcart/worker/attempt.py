@@ -114,7 +114,8 @@ class Attempt(CurrentJob):
 
     @cached_property
     def secrets(self) -> list[str]:
-        return secrets_in(self.claim.record, self.definition.signature.secret)
+        record, signature = self.claim.record, self.definition.signature
+        return secrets_in(record, signature.secret, signature.secret_values(record.args))
 
     @cached_property
     def _lines(self) -> deque[LogLine]:

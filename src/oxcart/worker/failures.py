@@ -7,6 +7,7 @@ from pathlib import Path
 from types import CodeType, TracebackType
 from typing import Any
 
+from oxcart.codec import field_names
 from oxcart.info import HIDDEN, from_json
 from oxcart.record import Failure, Record
 from oxcart.rules import read_options
@@ -57,19 +58,25 @@ def clean(text: str, limit: int, secrets: Iterable[str] = ()) -> str:
     return text.encode(errors="backslashreplace").decode().replace("\0", "\\x00")
 
 
-def secrets_in(record: Record, names: tuple[str, ...] = ()) -> list[str]:
-    """The text of the job's secret arguments, longest first."""
+def secrets_in(record: Record, names: tuple[str, ...] = (), more: Iterable[Any] = ()) -> list[str]:
+    """The text of the job's secret arguments and of `more` values, longest first."""
     names += read_options(record.options).secret
     if not names:
         return []
     arguments = from_json(record.args) or {}
-    texts = {text for name in names for text in _texts_in(arguments.get(name))}
+    texts = set(_texts_in([*map(arguments.get, names), *more]))
     return sorted(texts | {repr(text)[1:-1] for text in texts}, key=len, reverse=True)
 
 
 def _texts_in(value: Any) -> Iterator[str]:
-    if isinstance(value, dict | list):
-        for item in value.values() if isinstance(value, dict) else value:
+    if isinstance(value, bytes | bytearray):
+        value = [repr(bytes(value))[2:-1], value.decode(errors="replace")]
+    elif isinstance(value, dict):
+        value = list(value.values())
+    elif fields := field_names(type(value)):
+        value = [getattr(value, name, None) for name in fields]
+    if isinstance(value, list | tuple | set | frozenset):
+        for item in value:
             yield from _texts_in(item)
     elif not isinstance(value, bool | None) and len(text := str(value)) >= 3:
         yield text

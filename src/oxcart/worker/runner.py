@@ -11,6 +11,7 @@ import socket
 import sys
 import threading
 from contextlib import suppress
+from functools import partial
 from importlib import import_module
 from typing import Any, NoReturn
 
@@ -84,6 +85,7 @@ class Runner(Host):
     async def run(self) -> NoReturn:
         loop = asyncio.get_running_loop()
         loop.add_signal_handler(signal.SIGTERM, self._obey, Stop(self._grace))
+        _keep_signals_from_forks()
         threading.Thread(
             target=self._listen, args=[loop], name="oxcart-parent", daemon=True
         ).start()
@@ -171,10 +173,31 @@ def _die_with(parent: int) -> None:
         os._exit(1)
 
 
+def _keep_signals_from_forks() -> None:
+    """A fork inherits the loop's signal pipe, so terminating it would stop this runner instead.
+
+    SIGTERM is blocked meanwhile, since it may come before the child has run at all.
+    """
+
+    def in_child() -> None:
+        signal.set_wakeup_fd(-1)
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)
+        unblock()
+
+    block = partial(signal.pthread_sigmask, signal.SIG_BLOCK, [signal.SIGTERM])
+    unblock = partial(signal.pthread_sigmask, signal.SIG_UNBLOCK, [signal.SIGTERM])
+    os.register_at_fork(before=block, after_in_parent=unblock, after_in_child=in_child)
+
+
 def _exit(code: int) -> NoReturn:
     """Without waiting for threads, which may be the very jobs that would not stop."""
     import atexit
 
+    # Its exit function would wait for ever for the idle processes of a pool that was left open.
+    if multiprocessing := sys.modules.get("multiprocessing"):
+        for process in multiprocessing.active_children():
+            if not process.daemon:
+                process.terminate()
     with suppress(Exception):
         atexit._run_exitfuncs()
         sys.stdout.flush()

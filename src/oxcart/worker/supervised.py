@@ -92,6 +92,8 @@ class Supervised:
                     self.replace.set()
                 case Bye():
                     self._is_expected, self.drained = True, message.drained
+                    # An exit function of the app's may hang.
+                    self._kill_at = min(self._kill_at, monotonic() + KILL_MARGIN)
 
     def _keep_alive(self, lease: Lease) -> None:
         loop = asyncio.get_running_loop()
