@@ -30,7 +30,7 @@ PROGRAMS = {
     "postgres": Program("postgres", conda="postgresql"),
     "seaweedfs": Program("weed", conda="seaweedfs"),
     "chromium": Program("chromium", debian="chromium"),
-    "promtool": Program("promtool", conda="prometheus"),
+    "promtool": Program("promtool", debian="prometheus"),
     "compose": Program("docker-compose", conda="docker-compose"),
     "systemd": Program("systemd-analyze", debian="systemd"),
     "node": Program("node", debian="npm", conda="nodejs"),
