@@ -6,10 +6,11 @@ spec:
   # Each replica reports the whole app's metrics, so the autoscaler would count two as double.
   replicas: 1
   selector:
-    matchLabels: {app: shop-jobs}
+    matchLabels: {app.kubernetes.io/name: shop-jobs}
   template:
     metadata:
-      labels: {app: shop-jobs}
+      # Not `app`: where Prometheus copies a pod's labels, that would displace the metrics' own.
+      labels: {app.kubernetes.io/name: shop-jobs}
     spec:
       securityContext: {runAsNonRoot: true}
       containers:
@@ -30,6 +31,6 @@ kind: Service
 metadata:
   name: shop-jobs
 spec:
-  selector: {app: shop-jobs}
+  selector: {app.kubernetes.io/name: shop-jobs}
   ports:
     - {name: http, port: 8400, targetPort: http}

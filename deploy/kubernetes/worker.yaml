@@ -5,10 +5,10 @@ metadata:
   name: shop-worker
 spec:
   selector:
-    matchLabels: {app: shop-worker}
+    matchLabels: {app.kubernetes.io/name: shop-worker}
   template:
     metadata:
-      labels: {app: shop-worker}
+      labels: {app.kubernetes.io/name: shop-worker}
     spec:
       terminationGracePeriodSeconds: 35
       securityContext: {runAsNonRoot: true}

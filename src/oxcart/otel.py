@@ -1,16 +1,20 @@
 """OpenTelemetry spans by the messaging conventions: create, send and process."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager
 
 from opentelemetry import context, propagate, trace
-from opentelemetry.trace import Span, SpanKind, StatusCode, TracerProvider
+from opentelemetry.trace import Link, Span, SpanKind, StatusCode, TracerProvider
 
 from oxcart.app import App
 from oxcart.context import CurrentJob
 from oxcart.errors import Snooze, Stop
 from oxcart.record import Plan, Traits
+from oxcart.rules import read_options
 from oxcart.worker.failures import describe_failure
+
+MAX_LINKS = 128
+"""As many as the SDK keeps by default."""
 
 
 def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> None:
@@ -18,7 +22,11 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
     tracer = trace.get_tracer("oxcart", tracer_provider=tracer_provider)
 
     def start(
-        operation: str, queue: str | None, kind: SpanKind, more: dict[str, str | int]
+        operation: str,
+        queue: str | None,
+        kind: SpanKind,
+        more: dict[str, str | int],
+        created_in: Iterable[Mapping[str, str]] = (),
     ) -> Span:
         attributes = more | {
             "messaging.system": "oxcart",
@@ -28,7 +36,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
         if queue:
             attributes["messaging.destination.name"] = queue
         name = f"{operation} {queue}" if queue else operation
-        return tracer.start_span(name, kind=kind, attributes=attributes)
+        return tracer.start_span(name, kind=kind, attributes=attributes, links=_links(created_in))
 
     def create(traits: Traits) -> dict[str, str]:
         headers: dict[str, str] = {}
@@ -47,8 +55,9 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
             about["messaging.message.id"] = ids[0]
         elif ids:
             about["messaging.batch.message_count"] = len(ids)
-        span = start("send", queues.pop() if len(queues) == 1 else None, SpanKind.CLIENT, about)
-        with _ending(span, []):
+        queue = queues.pop() if len(queues) == 1 else None
+        headers = (read_options(jobs.traits.options).headers for jobs in sets[:MAX_LINKS])
+        with _ending(start("send", queue, SpanKind.CLIENT, about, headers), []):
             yield
 
     def process(job: CurrentJob) -> Iterator[None]:
@@ -61,7 +70,8 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
             }
             if job.flow:
                 about["messaging.message.conversation_id"] = job.flow
-            with _ending(start("process", job.queue, SpanKind.CONSUMER, about), job.secrets):
+            span = start("process", job.queue, SpanKind.CONSUMER, about, [job.headers])
+            with _ending(span, job.secrets):
                 yield
         finally:
             context.detach(token)
@@ -69,6 +79,12 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
     app.home.registry.header_sources.append(create)
     app.home.client.observing = send
     app.middleware(process)
+
+
+def _links(created_in: Iterable[Mapping[str, str]]) -> list[Link]:
+    contexts = (propagate.extract(headers, context.Context()) for headers in created_in)
+    spans = (trace.get_current_span(each).get_span_context() for each in contexts)
+    return [Link(span) for span in spans if span.is_valid]
 
 
 @contextmanager

@@ -1,5 +1,6 @@
 """The bridge, against BullMQ itself on Node."""
 
+import asyncio
 import json
 import os
 import signal
@@ -10,11 +11,15 @@ from pathlib import Path
 
 import pytest
 
-from oxcart import App
-from tests.support.docs import write_files
+from oxcart import App, Backoff
+from oxcart.bullmq import bridge, sender
+from oxcart.errors import ConfigError, StoreFull
+from oxcart.testing import sandbox
+from tests.support.docs import run_python, write_files
 from tests.support.programs import NODE_PACKAGES, require
 from tests.support.proxy import Proxy
-from tests.support.waiting import wait_until
+from tests.support.redis_servers import RedisServer
+from tests.support.waiting import await_until, wait_until
 
 COUNTING_APP = """
 import os
@@ -99,3 +104,95 @@ def test_a_kill_between_the_two_stores_loses_and_doubles_nothing(
         wait_until(lambda: not any(app.admin.counts().values()))
     assert sorted(map(int, seen.read_text().split())) == list(range(200))
     app.close()
+
+
+@pytest.fixture
+def ran(memory_app):
+    """What the task `note` has been run with."""
+    numbers = []
+
+    @memory_app.task(name="note")
+    async def note(n: int):
+        numbers.append(n)
+
+    return numbers
+
+
+def bridge_numbers(app, url):
+    bridge(app, "numbers", {"note": app.find_task("note")}, url=url)
+
+
+def note_job(n, **opts):
+    return {"name": "note", "data": {"n": n}, "opts": opts}
+
+
+async def test_a_job_delayed_past_the_clients_own_timeout_crosses(memory_app, ran, node, redis_url):
+    bridge_numbers(memory_app, redis_url)
+    async with memory_app.worker():
+        jobs = [note_job(1, priority=3), note_job(2, delay=6500)]
+        await asyncio.to_thread(node, "add", "numbers", jobs)
+        await await_until(lambda: ran == [1, 2])
+
+
+async def test_a_job_that_cannot_cross_stays_failed(memory_app, ran, node, redis_url):
+    bridge_numbers(memory_app, redis_url)
+    custom = {"attempts": 3, "backoff": {"type": "custom"}}
+    node("add", "numbers", [note_job("one", removeOnFail=True), note_job("two", **custom)])
+    async with memory_app.worker():
+        await await_until(lambda: len(node("list", "numbers", "failed")) == 2)
+
+
+def test_a_burst_empties_the_bullmq_queue(node, tmp_path, sqlite_url, redis_url):
+    (tmp_path / "shop.py").write_text(COUNTING_APP)
+    node("add", "numbers", [note_job(n, priority=n % 2) for n in range(50)])
+    settings = {"OXCART_URL": sqlite_url, "BULLMQ_URL": redis_url}
+    run_python(tmp_path, "-m", "oxcart", "worker", "shop.py", "--burst", **settings)
+    assert sorted(map(int, (tmp_path / "seen").read_text().split())) == list(range(50))
+
+
+async def test_an_outage_of_bullmq_is_logged_and_ridden_out(memory_app, ran, caplog):
+    with RedisServer() as server:
+        server.kill()
+        bridge_numbers(memory_app, server.url)
+        send = sender(memory_app, "numbers", url=server.url, backoff=Backoff(0.1, factor=1))
+        async with memory_app.worker():
+            job = await send.using(attempts=1000).aenqueue("note", {"n": 1})
+            await await_until(lambda: job.info().errors and server.url in caplog.text)
+            server.start()
+            await await_until(lambda: ran == [1])
+
+
+async def test_a_stop_while_the_store_is_full_leaves_nothing_running(
+    memory_app, node, redis_url, monkeypatch
+):
+    refused = asyncio.Event()
+
+    async def refuse(*_):
+        refused.set()
+        raise StoreFull("it is full")
+
+    memory_app.task(name="note")(lambda n: None)
+    monkeypatch.setattr(memory_app.home.client, "aenqueue", refuse)
+    bridge_numbers(memory_app, redis_url)
+    node("add", "numbers", [note_job(1)])
+    before = asyncio.all_tasks()
+    async with memory_app.worker():
+        await asyncio.wait_for(refused.wait(), 60)
+    await await_until(lambda: asyncio.all_tasks() <= before)
+    assert len(node("list", "numbers", "active")) == 1
+
+
+def test_a_sandbox_never_reaches_bullmq(memory_app, ran, redis_server, redis_url):
+    bridge_numbers(memory_app, redis_url)
+    send = sender(memory_app, "numbers", url=redis_url)
+    with sandbox(memory_app) as box:
+        job = send.enqueue("note", {"n": 1})
+        assert [(run.id, run.error) for run in box.drain()] == [(job.id, None)]
+    assert redis_server.command("KEYS", "bull:*") == []
+
+
+@pytest.mark.parametrize("url", ["", "cache:6379", "redis://:hunter2@cache:port"])
+def test_a_wrong_url_is_refused_where_it_is_given(memory_app, url):
+    with pytest.raises(ConfigError, match="URL of BullMQ's Redis") as refusal:
+        bridge(memory_app, "numbers", {}, url=url)
+    assert "hunter2" not in str(refusal.value)

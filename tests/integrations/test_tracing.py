@@ -63,6 +63,8 @@ async def test_one_trace_runs_through_retries_steps_and_hand_offs(memory_app, tr
     assert {span.context.trace_id for span in spans("")} == {request.context.trace_id}
     created, handed_on = spans("create")
     assert {span.parent.span_id for span in runs[:3]} == {created.context.span_id}
+    for span in (spans("send")[0], runs[0]):
+        assert [link.context.span_id for link in span.links] == [created.context.span_id]
     assert handed_on.parent.span_id == runs[2].context.span_id
     assert (created.kind, runs[0].kind, tenants) == (SpanKind.PRODUCER, SpanKind.CONSUMER, ["acme"])
     assert runs[0].events[0].attributes["exception.message"] == "[hidden] is wrong"

@@ -103,3 +103,13 @@ def test_mistakes_are_refused_with_the_remedy(shop, engine, tmp_path):
         shop.outbox.enqueue(connection, call)
     with pytest.raises(ConfigError, match="in a file"):
         Outbox(shop.app, sa.create_engine("sqlite://"))
+
+
+def test_two_processes_may_create_the_table_together(database_url):
+    engines = [sa.create_engine(database_url) for _ in range(2)]
+    first, second = (Outbox(App("shop", url="memory://"), engine) for engine in engines)
+    sa.event.listen(first.table, "before_create", lambda *_, **__: second.create_table())
+    first.create_table()
+    assert sa.inspect(engines[0]).has_table(first.table.name)
+    for engine in engines:
+        engine.dispose()

@@ -50,10 +50,10 @@ class Outbox:
     def create_table(self) -> None:
         """Unless it exists. With migrations, use `outbox_table` instead."""
         self._blocking("create_table")
-        self.table.create(self._engine, checkfirst=True)
+        self._create_table()
 
     async def acreate_table(self) -> None:
-        await greenlet_spawn(self.table.create, self._engine, checkfirst=True)
+        await greenlet_spawn(self._create_table)
 
     def enqueue(self, transaction: Transactional, call: Enqueueable[H]) -> H:
         """Add a call or flow to the transaction. Its handle works once it has been relayed."""
@@ -95,6 +95,14 @@ class Outbox:
         await self._relay.finish()
         while not await self._relay.sweep():
             pass
+
+    def _create_table(self) -> None:
+        try:
+            self.table.create(self._engine, checkfirst=True)
+        except sa.exc.DBAPIError:
+            # Another process may have made it since the check.
+            if not sa.inspect(self._engine).has_table(self.table.name, self.table.schema):
+                raise
 
     def _blocking(self, method: str) -> BlockingRelay:
         if isinstance(self._relay, AsyncRelay):
