@@ -57,7 +57,7 @@ def test_updates_wait_for_whoever_is_typing_selecting_or_away(page, shop):
 
 def test_an_outage_of_the_store_is_shown_and_ends_by_itself(visit):
     with RedisServer() as server:
-        shop = make_shop(server.url)
+        shop = make_shop(f"{server.url}?deadline=3")
         page = visit(shop.app)
         page.goto("/queues")
         fresh = page.context.new_page()
