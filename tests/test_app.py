@@ -211,3 +211,20 @@ def test_a_method_is_a_task_only_with_its_object(memory_app):
     with pytest.raises(ConfigError, match=r"is a method.*app.task\(obj.send\)"):
         memory_app.task(Mailer.send)
     assert memory_app.task(Mailer().send).enqueue("ann").info().args == {"to": "ann"}
+
+
+@pytest.mark.parametrize("option", ["at", "expires"])
+def test_an_instant_that_could_not_be_read_back_is_refused(task, option):
+    with pytest.raises(ConfigError, match="too far off"):
+        task.using(**{option: datetime.max.replace(tzinfo=UTC)})
+
+
+def test_a_parent_from_another_app_is_refused(task):
+    foreign = App("other").task(name="foreign")(lambda: None)
+    with pytest.raises(ConfigError, match="another app"):
+        task.using(after=[foreign.call()])
+
+
+def test_a_handle_is_not_an_id(memory_app, task):
+    with pytest.raises(LookupError, match="is not an id"):
+        memory_app.job(task.enqueue(1))

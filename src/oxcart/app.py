@@ -11,7 +11,7 @@ from oxcart import bulk
 from oxcart.bulk import Enqueued
 from oxcart.client import Client
 from oxcart.context import CurrentJob
-from oxcart.errors import ConfigError
+from oxcart.errors import ConfigError, JobNotFound
 from oxcart.flows import Topic
 from oxcart.handle import AnyHandle, Flow, Home, Job
 from oxcart.limits import QueueOptions, changed_limits
@@ -148,10 +148,10 @@ class App:
         return await bulk.aenqueue_many(self.home, calls)
 
     def job(self, id: str) -> Job[Any]:
-        return Job(self.home, id)
+        return Job(self.home, _checked_id(id))
 
     def flow(self, id: str) -> Flow[Any]:
-        return Flow(self.home, id)
+        return Flow(self.home, _checked_id(id))
 
     @cached_property
     def admin(self) -> "Admin":
@@ -177,6 +177,12 @@ class App:
     def close(self) -> None:
         """Close the connections to the store. They open again if they are needed."""
         self.home.client.close()
+
+
+def _checked_id(id: object) -> str:
+    if not isinstance(id, str) or not id.isprintable():
+        raise JobNotFound(f"{id!r:.80} is not an id; give the text in a handle's `id`")
+    return id
 
 
 def load_app(spec: str) -> App:

@@ -18,6 +18,8 @@ from oxcart.errors import ConfigError
 T = TypeVar("T")
 Provider = Callable[[], Any]
 
+CLOSERS = ("aclose", "close", "dispose")
+
 
 @dataclass(frozen=True)
 class Provided:
@@ -36,7 +38,7 @@ def Resource(provider: Provider) -> Any:  # noqa: N802
     """A parameter's default that the worker fills with what `provider` returns or yields.
 
     A generator, with or without `@contextmanager`, is finished when the worker stops. Any other
-    value is closed then, if it has `aclose` or `close`.
+    value is closed then, if it has `aclose`, `close` or `dispose`.
     """
     if not callable(provider):
         raise ConfigError(f"Resource({provider!r}) needs the function that makes it, uncalled")
@@ -78,8 +80,8 @@ class Resources:
             value = await self._stack.enter_async_context(value)
         elif inspect.isgeneratorfunction(inner) and isinstance(value, AbstractContextManager):
             value = self._stack.enter_context(value)
-        elif close := getattr(value, "aclose", None) or getattr(value, "close", None):
-            self._stack.push_async_callback(_call, close)
+        elif closers := [getattr(value, name) for name in CLOSERS if hasattr(value, name)]:
+            self._stack.push_async_callback(_call, closers[0])
         self.opened[provider] = value
 
 

@@ -143,7 +143,9 @@ class Task(Generic[P, R_co, Direct_co]):
         other = type(self)(self.home, self.definition)
         merged = other._options = self._options | given
         other._max_bytes = merged.get("max_bytes", self._max_bytes)
-        other.parents = tuple(map(_as_parent, given["after"])) if "after" in given else self.parents
+        other.parents = self.parents
+        if "after" in given:
+            other.parents = tuple(_as_parent(parent, self.home) for parent in given["after"])
         other.traits = _with_changes(self.traits, given, merged)
         return other
 
@@ -267,7 +269,9 @@ def _is_unbound_method(function: Callable[..., Any]) -> bool:
     return next(iter(inspect.signature(function).parameters), "") in ("self", "cls")
 
 
-def _as_parent(parent: object) -> Call[Any] | str:
+def _as_parent(parent: object, home: Home) -> Call[Any] | str:
+    if isinstance(parent, Call) and parent.home is not home:
+        raise ConfigError(f"after= has {parent!r}, which belongs to another app")
     if isinstance(parent, Job):
         return parent.id
     if isinstance(parent, Call | str):

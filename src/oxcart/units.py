@@ -7,6 +7,8 @@ from oxcart.errors import ConfigError
 
 Duration = float | timedelta
 LONGEST_SECONDS = 100 * 365 * 86400
+LAST_YEAR = 9000
+"""Well short of where a datetime overflows, since instants are read back as datetimes."""
 
 
 def duration_ms(value: object, name: str, *, zero: bool = True) -> int:
@@ -26,6 +28,10 @@ def instant_ms(value: object, name: str) -> int:
         raise ConfigError(
             f"{name}={value.isoformat()} has no time zone, so it is no one instant; "
             "use datetime.now(UTC) or pass tzinfo="
+        )
+    if value.year > LAST_YEAR:
+        raise ConfigError(
+            f"{name}={value.isoformat()} is too far off; give up to the year {LAST_YEAR}"
         )
     return max(1, math.ceil(round(value.timestamp() * 1000, 3)))
 

@@ -324,3 +324,25 @@ async def test_leaving_the_block_finishes_or_hands_back_with_no_attempt_spent(ap
 def test_there_is_no_current_job_outside_one():
     with pytest.raises(OxcartError, match="outside a job"):
         current_job()
+
+
+async def test_a_misspelt_queue_is_pointed_out(memory_app, caplog):
+    memory_app.task(name="send", queue="mail")(lambda: None)
+    async with memory_app.worker(queues=["mail", "mial", "reports"]):
+        assert caplog.messages == ["no task names the queue 'mial'; did you mean 'mail'?"]
+
+
+async def test_an_engine_is_disposed_of_at_the_stop(memory_app):
+    disposed = []
+
+    class Engine:
+        def dispose(self):
+            disposed.append(self)
+
+    @memory_app.task
+    def query(db: Engine = Resource(Engine)): ...
+
+    async with memory_app.worker():
+        await (await query.aenqueue()).aresult(30)
+        assert not disposed
+    assert len(disposed) == 1

@@ -6,6 +6,9 @@ nothing. A rollback takes effect once the newer release has been gone for GRACE_
 """
 
 import hashlib
+import logging
+from collections.abc import Iterable
+from difflib import get_close_matches
 
 import msgspec
 
@@ -17,6 +20,8 @@ from oxcart.rules import to_json
 from oxcart.schedule import new_schedule
 from oxcart.store.contract import PAGE, Advertise, Configure, SaveSchedules
 from oxcart.store.reads import ListQueues, ListSchedules
+
+log = logging.getLogger("oxcart.worker")
 
 GRACE_MS = 120_000
 ADVERTISE_EVERY = 10.0
@@ -34,6 +39,15 @@ def declare(home: Home, *, force: bool = False) -> Operation[bool]:
         return bool(ruling.rules)
     yield from _apply_queues(registry)
     return (yield from _apply_schedules(registry, manifest, ruling.now))
+
+
+def warn_of_unknown_queues(registry: Registry, queues: Iterable[str] | None) -> None:
+    """Only of likely misspellings, since `using(queue=...)` may name any queue."""
+    known = {task.options.get("queue", "default") for task in registry.tasks.values()}
+    known |= registry.queues.keys()
+    for name in sorted(set(queues or ()) - known):
+        if close := get_close_matches(name, known, n=1):
+            log.warning("no task names the queue %r; did you mean %r?", name, close[0])
 
 
 def _apply_queues(registry: Registry) -> Operation[None]:

@@ -50,7 +50,7 @@ class Executor:
         self._successors: dict[str, Claim] = {}
 
     def start(self, claims: list[Claim]) -> None:
-        tasks, shortest = self._home.registry.tasks, math.inf
+        tasks, shortest, invoke = self._home.registry.tasks, math.inf, self._invoker.start
         for claim in claims:
             record = claim.record
             definition = tasks.get(record.task) or self._home.registry.look_for(record)
@@ -81,7 +81,7 @@ class Executor:
             if definition.signature.resources or claim.extras is not NO_EXTRAS:
                 self._start_with_needs(attempt, arguments)
             else:
-                self._invoker.start(attempt, arguments)
+                invoke(attempt, arguments)
 
     def interrupt(self, attempt: Attempt, why: Interruption) -> None:
         if attempt.interruption or (attempt.finished and why != "lost"):
@@ -149,21 +149,8 @@ class Executor:
             self.recorder.record(attempt.claim, outcomes.crashed(attempt.claim, death))
         return self._release(attempt)
 
-    def _end(
+    async def _stage_and_end(
         self, attempt: Attempt, value: object, error: BaseException | None, ended: float
-    ) -> None:
-        attempt.finished, attempt.runs_in = True, None
-        elapsed_ms, handoff = (ended - attempt.began) * 1000, attempt.handoff
-        if handoff and handoff.needs_staging and outcomes.is_success(error):
-            staging = self._stage_and_record(attempt, value, error, elapsed_ms)
-            self._invoker.start_task(attempt, staging)
-        else:
-            self._record(
-                attempt, value, error, elapsed_ms, handoff.plans() if handoff else NO_PLANS
-            )
-
-    async def _stage_and_record(
-        self, attempt: Attempt, value: object, error: BaseException | None, elapsed_ms: float
     ) -> None:
         handoff, client = attempt.handoff, self._home.client
         assert handoff
@@ -173,21 +160,28 @@ class Executor:
             await until_answered(lambda: client.arun(handoff.stage()))
         except (asyncio.CancelledError, Exception) as problem:
             error = problem
-        self._record(attempt, value, error, elapsed_ms, plans)
+        attempt.handoff = None
+        self._end(attempt, value, error, ended, plans)
 
-    def _record(
+    def _end(
         self,
         attempt: Attempt,
         value: object,
         error: BaseException | None,
-        elapsed_ms: float,
-        plans: list[Plan],
+        ended: float,
+        plans: list[Plan] = NO_PLANS,
     ) -> None:
+        attempt.finished, attempt.runs_in = True, None
+        if attempt.handoff and outcomes.is_success(error):
+            if attempt.handoff.needs_staging:
+                self._invoker.start_task(attempt, self._stage_and_end(attempt, value, error, ended))
+                return
+            plans = attempt.handoff.plans()
         try:
             if attempt.interruption != "lost":
                 if attempt in self.shift.noted:
                     self._holder.note(attempt.take_note())
-                self.recorder.ended(attempt, value, error, elapsed_ms, plans)
+                self.recorder.ended(attempt, value, error, (ended - attempt.began) * 1000, plans)
         except Exception:
             log.exception("the outcome of %r could not be worked out", attempt)
             failure = Failure(type(error).__name__, "it could not be described; see the log")

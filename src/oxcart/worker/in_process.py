@@ -12,6 +12,7 @@ from oxcart.handle import Home
 from oxcart.resources import Resources
 from oxcart.store.contract import Renewed
 from oxcart.worker import outcomes
+from oxcart.worker.declarations import warn_of_unknown_queues
 from oxcart.worker.holder import recover
 from oxcart.worker.host import Host
 from oxcart.worker.lease import Lease, describe_holder
@@ -43,6 +44,7 @@ class InProcessWorker:
                 "this worker has been started already; make another with app.worker()"
             )
         self._home.registry.load()
+        warn_of_unknown_queues(self._home.registry, self._settings.queues)
         self._is_idle = self._home.client.is_sandboxed
         serve = _idle() if self._is_idle else self._serve(*await self._join())
         self._serving = asyncio.create_task(serve)

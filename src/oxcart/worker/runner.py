@@ -24,6 +24,7 @@ from oxcart.store.relay import RelayStore
 from oxcart.worker import messages
 from oxcart.worker.attempt import Attempt
 from oxcart.worker.child import kill_family
+from oxcart.worker.declarations import warn_of_unknown_queues
 from oxcart.worker.event_loop import run_loop
 from oxcart.worker.host import Host
 from oxcart.worker.isolation import Isolation
@@ -142,6 +143,8 @@ def main() -> None:
     configure_logging(launch.settings.log_format, launch.settings.log_level)
     channel.send(hello)
     go: Go = channel.receive()
+    if not go.only:
+        warn_of_unknown_queues(home.registry, launch.settings.queues)
     if go.relay:
         home.client.swap_store(RelayStore(go.relay, go.location))
     # What the imports made is there for good, and a batch of jobs is not yet garbage.
