@@ -151,7 +151,7 @@ class Proxy:
                     in_transit.put_nowait((time.monotonic() + self._delay, data))
         in_transit.put_nowait((0, b""))
         await delivery
-        if not link.silent:
+        if not (link.silent or link.losing_reply):
             writer.close()
 
     def _pass_request(self, link, data):

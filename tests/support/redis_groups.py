@@ -69,6 +69,13 @@ class Replicated(ServerGroup):
             self.replica.command("REPLICAOF", HOST, self.primary.port)
             self.sync()
 
+    def hand_over(self):
+        """As `failover`, but writes pause until the replica has caught up, so none is lost."""
+        self.primary.command("FAILOVER")
+        self._swap_roles()
+        until(lambda: role(self.primary) == "master", "the replica to take over")
+        self.sync()
+
     def _swap_roles(self):
         self.primary, self.replica = self.replica, self.primary
         self.primary.config.pop("replicaof", None)
