@@ -8,6 +8,7 @@ import sentry_sdk
 from oxcart.app import App
 from oxcart.context import CurrentJob
 from oxcart.errors import Retry, Snooze, Stop
+from oxcart.worker.attempt import Attempt
 from oxcart.worker.failures import MAX_TRACEBACK, clean
 
 
@@ -32,6 +33,12 @@ def _report_errors(job: CurrentJob) -> Iterator[None]:
             # A retry that was asked for is only news when there is none left.
             if not isinstance(error, Retry) or job.attempt >= job.max_attempts:
                 sentry_sdk.capture_exception(error)
+            raise
+        except BaseException as error:
+            # A cancellation or a stop interrupts a handler in the same way, and is no error.
+            if isinstance(job, Attempt) and job.interruption == "timeout":
+                timeout = TimeoutError(f"{job.task} ran past its timeout")
+                sentry_sdk.capture_exception(timeout.with_traceback(error.__traceback__))
             raise
 
 

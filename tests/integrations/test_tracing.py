@@ -1,3 +1,4 @@
+import asyncio
 import json
 from typing import Annotated
 
@@ -126,6 +127,25 @@ async def test_sentry_hears_of_a_requested_wait_only_at_the_last_attempt(memory_
         job = await patient.aenqueue()
         await await_until(lambda: job.info().state == "dead")
     assert [event["contexts"]["job"]["attempt"] for event in sentry_events] == [2]
+
+
+async def test_sentry_hears_of_a_timeout_but_not_of_a_stop(memory_app, sentry_events):
+    started = asyncio.Event()
+
+    @memory_app.task(attempts=1)
+    async def hang():
+        started.set()
+        await asyncio.Event().wait()
+
+    async with memory_app.worker(grace=0):
+        await hang.aenqueue()
+        await asyncio.wait_for(started.wait(), 30)
+        job = await hang.using(timeout=0.2).aenqueue()
+        await await_until(lambda: job.info().state == "dead")
+    [event] = sentry_events
+    [error] = event["exception"]["values"]
+    assert (error["type"], event["contexts"]["job"]["id"]) == ("TimeoutError", job.id)
+    assert "hang" in [frame["function"] for frame in error["stacktrace"]["frames"]]
 
 
 def test_the_how_to_exports_spans_from_a_real_worker(tmp_path, sqlite_url):
