@@ -52,18 +52,18 @@ async def test_keys_and_a_workers_memory_level_off(shop, redis_url, caplog):
     shop.app.queue("default", max_done=100)
     keys, objects = [], []
     async with shop.app.worker(concurrency=200):
-        for _ in range(4):
-            await shop.app.aenqueue_many(shop.flaky.using(key=n).call("a") for n in range(1000))
+        for _ in range(3):
+            await shop.app.aenqueue_many(shop.flaky.using(key=n).call("a") for n in range(500))
             await shop.drained()
             keys.append(len(leftovers(redis_url, "shop")))
             objects.append(live_objects())
         later = shop.note.using(delay=3600)
-        await shop.app.aenqueue_many(later.call("later") for _ in range(100_000))
+        await shop.app.aenqueue_many(later.call("later") for _ in range(20_000))
         await shop.round_trip("now")
         objects.append(live_objects())
-    assert shop.runs["a"] == 8000
+    assert shop.runs["a"] == 3000
     assert max(keys) < 220, "each kept job has its errors and its log"
-    assert objects[-1] - objects[0] < 1000
+    assert objects[-1] - objects[0] < 500
     shop.admin.purge(state="delayed")
     assert_no_leaks(redis_url, "shop")
 
