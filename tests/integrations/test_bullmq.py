@@ -142,12 +142,14 @@ async def test_a_job_that_cannot_cross_stays_failed(memory_app, ran, node, redis
         await await_until(lambda: len(node("list", "numbers", "failed")) == 2)
 
 
-def test_a_burst_empties_the_bullmq_queue(node, tmp_path, sqlite_url, redis_url):
-    (tmp_path / "shop.py").write_text(COUNTING_APP)
-    node("add", "numbers", [note_job(n, priority=n % 2) for n in range(50)])
-    settings = {"OXCART_URL": sqlite_url, "BULLMQ_URL": redis_url}
-    run_python(tmp_path, "-m", "oxcart", "worker", "shop.py", "--burst", **settings)
-    assert sorted(map(int, (tmp_path / "seen").read_text().split())) == list(range(50))
+def test_a_burst_empties_the_bullmq_queue(node, tmp_path, sqlite_url, redis_server):
+    (tmp_path / "shop.py").write_text(COUNTING_APP.replace("lock=1", "lock=30"))
+    node("add", "numbers", [note_job(n, priority=n % 2) for n in range(3)])
+    with Proxy(redis_server.port) as proxy:
+        proxy.delay(0.05)  # The worker finds its own queues empty first.
+        settings = {"OXCART_URL": sqlite_url, "BULLMQ_URL": proxy.url}
+        run_python(tmp_path, "-m", "oxcart", "worker", "shop.py", "--burst", **settings)
+    assert sorted(map(int, (tmp_path / "seen").read_text().split())) == list(range(3))
 
 
 async def test_an_outage_of_bullmq_is_logged_and_ridden_out(memory_app, ran, caplog):
