@@ -32,7 +32,7 @@ django-suite: .venv-django/.dev
 lint: .venv/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
-	$(BIN)/mypy --exclude src/oxcart/django/ src bench examples $(addsuffix /src,$(APPS)) $(wildcard apps/*/bench*)
+	$(BIN)/mypy --exclude src/oxcart/django/ src bench examples $(addsuffix /src,$(APPS)) apps/cleanup/benchmark.py
 	$(BIN)/lint-imports
 
 programs: .venv/.dev
