@@ -1,3 +1,5 @@
+import signal
+
 import pytest
 
 from oxcart.store.choice import THROW_AWAY_DISKS
@@ -6,6 +8,11 @@ pytest_plugins = [
     "tests.support.store_fixtures",
     "tests.support.postgres",
 ]
+
+
+def pytest_configure():
+    # A shell runs background commands with SIGINT ignored, and children would inherit that.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
 
 
 @pytest.fixture(autouse=True)

@@ -72,7 +72,11 @@ class PartialEnqueue(OxcartError):
 class Retry(Exception):
     """Spend an attempt and run again `after` a delay: seconds, or a Retry-After header's value."""
 
-    def __init__(self, message: str = "", *, after: float | timedelta | str | None = None) -> None:
+    def __init__(
+        self, message: str | float | timedelta = "", *, after: float | timedelta | str | None = None
+    ) -> None:
+        if isinstance(message, int | float | timedelta):
+            message, after = "", message
         super().__init__(message or "the handler asked for a retry")
         self.after = after
 

@@ -7,6 +7,7 @@ import signal
 import termios
 from contextlib import suppress
 
+import psutil
 import pytest
 
 from tests.support.waiting import wait_until
@@ -56,6 +57,8 @@ def test_ctrl_c_at_the_question_is_quiet(spawn, app):
     app.find_task("mail").enqueue()
     terminal = Terminal(spawn, "jobs cancel APP")
     terminal.read_until(b"[y/N]")
+    # Python misses a signal that lands between its prompt and its read.
+    wait_until(lambda: psutil.Process(terminal.process.pid).status() == psutil.STATUS_SLEEPING)
     terminal.process.send_signal(signal.SIGINT)
     assert terminal.finish() == (130, "Cancel 1 unfinished job? [y/N] ")
 

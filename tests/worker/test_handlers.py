@@ -68,7 +68,10 @@ async def test_failures_are_retried_and_each_is_kept(app, define):
         (Retry(), 70, 1),
         (Retry(after=timedelta(seconds=90)), 90, 1),
         (Retry(after="120"), 120, 1),
+        (Retry(100), 100, 1),
         (Snooze(80), 80, 0),
+        (ExceptionGroup("", [Snooze(80)]), 80, 0),
+        (ExceptionGroup("", [Snooze(90), ValueError()]), 70, 1),
     ],
 )
 async def test_a_handler_chooses_its_wait(app, raised, wait, attempts):

@@ -41,6 +41,9 @@ def is_success(error: BaseException | None) -> bool:
 def after_exception(
     claim: Claim, rules: Rules, error: BaseException, now: int, secrets: list[str]
 ) -> Outcome:
+    # A TaskGroup wraps what its tasks raise.
+    if isinstance(error, BaseExceptionGroup) and not error.split((Snooze, Retry, Fail))[1]:
+        return after_exception(claim, rules, error.exceptions[0], now, secrets)
     if isinstance(error, Snooze):
         wait = requested_wait_ms(error.delay, now)
         hold: Literal["", "queue", "group"] = (
