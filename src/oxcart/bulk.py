@@ -111,9 +111,7 @@ class Enqueued(Sequence[H]):
             self._starts[-1] += chunk.size - bool(chunk.last)
         if chunk.last:
             plans = [(yield from staged(chunk.last))]
-            receipt = client.receipt(plans, (yield Add(plans)))
-            receipt.check()
-            self._existing |= receipt.existing
+            self._existing |= client.receipt(plans, (yield Add(plans))).existing_for(plans[0])
             self._starts[-1] += 1
 
 

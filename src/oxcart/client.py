@@ -32,26 +32,20 @@ class Receipt(NamedTuple):
     """From an id that a key kept out to the id that has the key."""
     missing: list[tuple[Plan, str]]
 
-    def check(self, plan: Plan | None = None) -> None:
-        """Raise if that plan, or any, was not stored."""
+    def existing_for(self, plan: Plan) -> dict[str, str]:
+        """Raises if that plan was not stored."""
         for refused, absent in self.missing:
-            if plan is None or refused is plan:
+            if refused is plan:
                 if absent == refused.stage:
                     raise StoreError("the store lost pages of the batch, so none of it was stored")
                 raise JobNotFound(
                     f"after= names {absent!r}, which is not a job or has been removed; "
                     "give a parent a `keep` long enough, or pass its call instead"
                 )
+        return self.existing
 
 
 ALL_STORED = Receipt({}, [])
-
-
-_NOTHING = nullcontext()
-
-
-def _unobserved(plans: list[Plan]) -> AbstractContextManager[object]:
-    return _NOTHING
 
 
 class Client:
@@ -64,7 +58,7 @@ class Client:
         """A test has swapped the store, and decides when its jobs run."""
         self._opening = threading.Lock()
         self._warned: set[str] = set()
-        self.observing: Callable[[list[Plan]], AbstractContextManager[object]] = _unobserved
+        self.observer: Callable[[list[Plan]], AbstractContextManager[object]] | None = None
         """Surrounds the storing of plans, as a trace's span does."""
         self._adds = GroupCommit(self._add_together)
         self._endings = GroupCommit(self._read_endings_together)
@@ -100,7 +94,12 @@ class Client:
         try:
             request = next(operation)
             while True:
-                request = operation.send(self.store.send(request))
+                try:
+                    reply = self.store.send(request)
+                except StoreError as error:
+                    request = operation.throw(error)
+                else:
+                    request = operation.send(reply)
         except StopIteration as end:
             result: T = end.value
             return result
@@ -109,7 +108,12 @@ class Client:
         try:
             request = next(operation)
             while True:
-                request = operation.send(await self.store.asend(request))
+                try:
+                    reply = await self.store.asend(request)
+                except StoreError as error:
+                    request = operation.throw(error)
+                else:
+                    request = operation.send(reply)
         except StopIteration as end:
             result: T = end.value
             return result
@@ -118,30 +122,23 @@ class Client:
         """Store a plan, and return the ids that keys kept out."""
         if asyncio._get_running_loop():
             self.warn_once("enqueue() blocks the event loop; in a coroutine, await aenqueue()")
+        if pages is None and self.observer is None:
+            return self.receipt([plan], self.store.send(Add([plan]))).existing_for(plan)
         with self.observing([plan]):
-            if pages is not None:
-                existing = self.run(self._enqueue_in_stages(Draft(plan, pages)))
-                with suppress(StoreError):
-                    self.run(_unstage(plan))
-                return existing
-            receipt = self.receipt([plan], self.store.send(Add([plan])))
-            if receipt.missing:
-                receipt.check()
-            return receipt.existing
+            return self.run(self._enqueue_in_steps(Draft(plan, pages)))
 
     async def aenqueue(
         self, plan: Plan, pages: Iterator[list[Plan]] | None = None
     ) -> dict[str, str]:
+        if pages is None and self.observer is None:
+            return (await self._adds.submit(plan)).existing_for(plan)
         with self.observing([plan]):
-            if pages is not None:
-                existing = await self.arun(self._enqueue_in_stages(Draft(plan, pages)))
-                with suppress(StoreError):
-                    await self.arun(_unstage(plan))
-                return existing
-            receipt = await self._adds.submit(plan)
-            if receipt.missing:
-                receipt.check(plan)
-            return receipt.existing
+            if pages is None:
+                return (await self._adds.submit(plan)).existing_for(plan)
+            return await self.arun(self._enqueue_in_steps(Draft(plan, pages)))
+
+    def observing(self, plans: list[Plan]) -> AbstractContextManager[object]:
+        return self.observer(plans) if self.observer else nullcontext()
 
     def receipt(self, plans: list[Plan], added: Added) -> Receipt:
         if added.unattended and self.store.location != "memory://":
@@ -162,19 +159,23 @@ class Client:
     async def aending(self, job_id: str) -> Ending | None:
         return _ending_in(job_id, *await self._endings.submit(job_id))
 
-    def _enqueue_in_stages(self, draft: Draft) -> Operation[dict[str, str]]:
+    def _enqueue_in_steps(self, draft: Draft) -> Operation[dict[str, str]]:
         plan = yield from staged(draft)
-        receipt = self.receipt([plan], (yield Add([plan])))
-        receipt.check()
-        return receipt.existing
+        existing = self.receipt([plan], (yield Add([plan]))).existing_for(plan)
+        # Workers would do this in time. Doing it now means that the counts are whole on return.
+        with suppress(StoreError):
+            for _ in range(plan.pages):
+                if not (yield Sweep()).backlog:
+                    break
+        return existing
 
     async def _add_together(self, plans: Iterator[Plan]) -> Receipt:
         together = list(islice(plans, 2))
         if len(together) > 1:
             page = Page()
             full = [page.add_plan(plan) for plan in together][-1]
-            while not full and (plan := next(plans, None)):
-                full = page.add_plan(plan)
+            if not full:
+                any(map(page.add_plan, plans))  # Up to the plan that fills it.
             together = page.plans
         return self.receipt(together, await self.store.asend(Add(together)))
 
@@ -199,13 +200,6 @@ def staged(draft: Draft) -> Operation[Plan]:
             yield Stage(plan.stage, plan.pages, page)
             plan.pages += 1
     return plan
-
-
-def _unstage(plan: Plan) -> Operation[None]:
-    """Workers would do this in time. Doing it now means that the counts are whole on return."""
-    for _ in range(plan.pages):
-        if not (yield Sweep()).backlog:
-            return
 
 
 def _ending_in(job_id: str, ended: dict[str, Ending], missing: list[str]) -> Ending | None:

@@ -77,7 +77,7 @@ def instrument(app: App, *, tracer_provider: TracerProvider | None = None) -> No
             context.detach(token)
 
     app.home.registry.header_sources.append(create)
-    app.home.client.observing = send
+    app.home.client.observer = send
     app.middleware(process)
 
 

@@ -25,6 +25,7 @@ Direct_co = TypeVar("Direct_co", covariant=True)
 H_co = TypeVar("H_co", bound=AnyHandle, covariant=True)
 F = TypeVar("F", bound=Callable[..., Any])
 
+CALL_OPTIONS = CallOptions.__optional_keys__
 DEFAULT_DEDUPE = Unique()
 DEAD_HANDLER_GRACE_MS = 86_400_000
 """However short its `keep_dead`, a job stays this long for its on_dead handlers to read."""
@@ -139,11 +140,11 @@ class Task(Generic[P, R_co, Direct_co]):
 
     def using(self, **options: Unpack[CallOptions]) -> Self:
         """The same task with other options, for the jobs that are made of it."""
-        given = checked_options(options, CallOptions.__optional_keys__)
-        other = type(self)(self.home, self.definition)
+        given = checked_options(options, CALL_OPTIONS)
+        other = object.__new__(type(self))
+        other.home, other.definition, other.parents = self.home, self.definition, self.parents
         merged = other._options = self._options | given
-        other._max_bytes = merged.get("max_bytes", self._max_bytes)
-        other.parents = self.parents
+        other._max_bytes = given.get("max_bytes", self._max_bytes)
         if "after" in given:
             other.parents = tuple(_as_parent(parent, self.home) for parent in given["after"])
         other.traits = _with_changes(self.traits, given, merged)

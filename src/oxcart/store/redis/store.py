@@ -103,7 +103,8 @@ class RedisStore:
             raise
 
     def close(self) -> None:
-        self._leave_parents_sessions()
+        if self._pid != os.getpid():
+            self._leave_parents_sessions()
         for loop in list(self._idle):
             if loop is None:
                 self._hang_up(None)
@@ -112,7 +113,8 @@ class RedisStore:
                     loop.call_soon_threadsafe(self._hang_up, loop)
 
     def _borrow(self, loop: asyncio.AbstractEventLoop | None) -> Session:
-        self._leave_parents_sessions()
+        if self._pid != os.getpid():
+            self._leave_parents_sessions()
         try:
             return self._idle[loop].pop()
         except (KeyError, IndexError):
@@ -127,9 +129,8 @@ class RedisStore:
 
     def _leave_parents_sessions(self) -> None:
         # By process id and not by a hook, which servers that fork in C do not call.
-        if self._pid != os.getpid():
-            _inherited.append((self._idle, self._closers))
-            self._pid, self._idle, self._closers = os.getpid(), {}, {}
+        _inherited.append((self._idle, self._closers))
+        self._pid, self._idle, self._closers = os.getpid(), {}, {}
 
     def _hang_up(self, loop: asyncio.AbstractEventLoop | None) -> None:
         idle = self._idle.pop(loop, [])
