@@ -58,7 +58,8 @@ class Lease:
                 if not self._released.is_set():
                     on_renewal(renewed)
             except Exception as error:
-                outage.failed(error)
+                if not self._released.is_set():
+                    outage.failed(error)
             else:
                 outage.over()
 

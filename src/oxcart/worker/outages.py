@@ -60,12 +60,18 @@ async def forever(
 ) -> None:
     """Repeat a step, which returns how long to sleep, whatever it raises."""
     outage, wake = Outage(activity), wake or asyncio.Event()
+    task = asyncio.current_task()
     while True:
         wake.clear()
         try:
-            pause = await step()
+            pause: float | None = await step()
         except Exception as error:
             outage.failed(error)
+            pause = None
+        # A library in the step may have swallowed the cancellation, as `wait_for` can before 3.12.
+        if task and task.cancelling():
+            raise asyncio.CancelledError
+        if pause is None:
             await asyncio.sleep(2 * RETRY_EVERY)
             continue
         outage.over()

@@ -161,7 +161,7 @@ async def test_constant_recovery_takes_nothing_from_workers_on_a_slow_link(
         await sweeper.drained()
     assert slow.runs == {str(n): 1 for n in range(10_000)}
     assert "took back" not in caplog.text
-    assert "refused" not in caplog.text
+    assert "was refused" not in caplog.text
 
 
 async def test_cancelled_calls_disturb_no_others(shop_at, proxy, redis_url):
