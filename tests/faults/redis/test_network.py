@@ -125,6 +125,8 @@ async def test_a_wait_on_an_abandoned_connection_claims_nothing(
 ):
     """The server still has the claim that was sent behind the wait, and runs it when woken."""
     monkeypatch.setattr("oxcart.worker.fetcher.WAIT_MS", 600_000)
+    # A signal left by an earlier job would end the wait at once.
+    redis_server.command("DEL", "oxcart:{shop}:wake")
     direct, fault = shop_at(redis_url), proxy.drop_reply(b"BZPOPMIN", cut=False)
     async with shop.app.worker():
         await await_until(lambda: fault.request)
