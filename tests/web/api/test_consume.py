@@ -29,6 +29,13 @@ def test_a_finished_batch_leaves_nothing_behind(app, api, store_url):
     assert_no_leaks(store_url, "shop")
 
 
+def test_empty_results_ack_nothing(api):
+    id = api.publish()
+    lease, _ = api.consume()
+    assert "results is empty" in api.refused(f"POST {lease}/ack", results={})
+    assert api.job(id)["state"] == "running"
+
+
 def test_acks_at_the_same_time_leave_no_holder(app, api):
     api.ok("POST /v1/jobs/bulk", jobs=[{"queue": "images"}] * 16)
     lease, jobs = api.consume(limit=16)

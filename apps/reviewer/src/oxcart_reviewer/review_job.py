@@ -36,7 +36,8 @@ class ReviewJob:
         review = await self._review(source, before_each_part=source.require_current)
         if not url:
             await source.require_current()
-            url = await self._post(target, review)
+            # A dead job's request may have landed while the model ran.
+            url = await self._earlier_post(target) or await self._post(target, review)
         return Outcome(target, title, review, url)
 
     async def _earlier_post(self, pull: PullRequest) -> str | None:

@@ -2,7 +2,7 @@
 
 from typing import Annotated, Any, Literal
 
-from msgspec import UNSET, Meta, Raw, Struct, UnsetType, field
+from msgspec import UNSET, Meta, Raw, Struct, UnsetType
 from starlette.requests import Request
 
 from oxcart.codec import CODING_ERRORS, describe, within_limit
@@ -31,10 +31,13 @@ routes = Routes("Consume")
 
 class Ack(Input):
     ids: Ids | UnsetType = UNSET
-    results: Annotated[
-        dict[str, Raw],
-        Meta(max_length=PAGE, description="By id. Without `ids`, only these jobs are acked."),
-    ] = field(default_factory=dict)
+    results: (
+        Annotated[
+            dict[str, Raw],
+            Meta(max_length=PAGE, description="By id. Without `ids`, only these jobs are acked."),
+        ]
+        | UnsetType
+    ) = UNSET
 
 
 class ReportedError(Input):
@@ -79,12 +82,15 @@ async def ack(request: Request, lease: str, body: Ack) -> Settled:
     What follows a job, such as a pipeline's next step, is enqueued in the same step. A job that
     was cancelled meanwhile ends cancelled, and one that ran past its timeout has failed.
     """
-    if body.ids and (unlisted := body.results.keys() - body.ids):
+    if body.ids is UNSET and body.results == {}:
+        raise ConfigError("results is empty, so no job is chosen; leave it out to ack all")
+    results = body.results or {}
+    if body.ids and (unlisted := results.keys() - body.ids):
         raise ConfigError(f"results has {min(unlisted)!r:.80}, which is not in ids; add it there")
     site = site_of(request)
     settlement = await Settlement.open(site, lease)
-    for claim, rules in settlement.take(body.ids or body.results or None):
-        given = body.results.get(claim.id)
+    for claim, rules in settlement.take(body.ids or results or None):
+        given = results.get(claim.id)
         result = _checked_result(site.app.home.registry, claim, rules, given) if given else "null"
         settlement.succeed(claim, rules, result)
     return _settled(lease, await settlement.commit())
