@@ -59,18 +59,22 @@ class Codec:
             self._dump, self._load = self._pieces.dump, self._load_pieces
 
     def encode(self, value: object, *, secret: bool = False) -> bytes:
+        return self.round_trip(value, secret)[0]
+
+    def round_trip(self, value: object, secret: bool) -> tuple[bytes, Any]:
+        """The value's JSON, and what that decodes to."""
         try:
             data = self._dump(value)
             is_plain = self.is_msgspecs and not has_tag(data)
             received = self._load(data) if is_plain else self.decode(data)
             if is_same(value, received):
-                return data
+                return data, received
             explain = partial(about_change, value, received)
         except CODING_ERRORS as error:
             explain = partial(about_error, value, error)
         with suppress(*CODING_ERRORS):
-            if is_same(value, self.decode(data := self._pieces.dump(value))):
-                return data
+            if is_same(value, received := self.decode(data := self._pieces.dump(value))):
+                return data, received
         shown = "a secret" if secret else brief(value)
         raise InvalidValue(f"{self.subject} cannot be {shown}: {explain(secret=secret)}")
 

@@ -32,6 +32,7 @@ from oxcart.worker.execution.handoff import Handoff
 from oxcart.worker.execution.reservations import OUTSIDE_STEP, JobAcquirer, Reservations
 from oxcart.worker.outages import block_until_answered, until_answered
 from oxcart.worker.workflows.branches import Parents, running_step
+from oxcart.worker.workflows.step_io import AsyncIO, BlockingIO
 from oxcart.worker.workflows.step_store import StepStore
 from oxcart.worker.workflows.workflow import Workflow
 
@@ -49,6 +50,8 @@ class WorkerState:
         """Attempts with progress or log lines that have not been sent."""
         self.checkpoints = GroupCommit(self._save_together, app_context.client.overlaps)
         self.steps = StepStore(app_context.client, consumer)
+        self.async_io = AsyncIO(app_context.client, self.steps)
+        self.blocking_io = BlockingIO(app_context.client, self.steps)
         self.first_use = threading.Lock()
         """A handler's threads may each be the first to log, to reach a step or to use a limit."""
 
@@ -260,7 +263,7 @@ class Attempt(CurrentJob):
 
     def _start_workflow(self) -> Workflow:
         state = self._worker_state
-        new = Workflow(self, state.app_context, state.steps, self.read_steps or [])
+        new = Workflow(self, state, self.read_steps or [])
         with state.first_use:
             first = self.workflow = self.workflow or new
         if self.reservations and self.reservations.uses:

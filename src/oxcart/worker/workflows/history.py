@@ -67,7 +67,7 @@ class History:
                 "run a Batch as one step, or go on in a new job with then()"
             )
         if self._bytes > MAX_STEP_BYTES:  # The store adds signals' and children's values.
-            self.require_room(name, "")
+            self.require_room(name, 0)
         self._last_number += 1
         step = StoredStep(name, kind, "waiting", self._last_number, started_at=now)
         if self._unfollowed:
@@ -75,8 +75,8 @@ class History:
             self._followed.update(step.follows)
         return step
 
-    def require_room(self, name: str, value: str) -> None:
-        size = self._bytes + len(name) + len(value.encode())
+    def require_room(self, name: str, value_bytes: int) -> None:
+        size = self._bytes + len(name) + value_bytes
         if size > MAX_STEP_BYTES:
             raise WorkflowError(
                 f"with the step {name!r} the job's steps would take {size:,} bytes, and the limit "
@@ -107,7 +107,8 @@ class History:
 
 
 def _size_of(step: StoredStep) -> int:
-    return len(step.name) + len(step.value.encode())
+    value = step.value
+    return len(step.name) + len(value if value.isascii() else value.encode())
 
 
 def _leaves(error: BaseException) -> Iterator[BaseException]:

@@ -1,18 +1,32 @@
-"""The codec of a step's result, which comes from its function's return annotation."""
+"""What a step gives its handler. A function's return annotation decides how that is stored."""
 
 import functools
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from types import FunctionType
-from typing import Any, Never, NoReturn, get_args, get_origin
+from types import FunctionType, MethodType
+from typing import TYPE_CHECKING, Any, NamedTuple, Never, NoReturn, get_args, get_origin
 from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from oxcart.registry.codec import Codec, codec_for
+from oxcart.errors import WorkflowError
+from oxcart.model.records import StoredStep
+from oxcart.registry.codec import CODING_ERRORS, Codec, codec_for, describe
 from oxcart.registry.signature import is_secret, resolved_annotation
+from oxcart.worker.claims.failures import secret_texts
+
+if TYPE_CHECKING:
+    from oxcart.worker.execution.attempt import Attempt
 
 SUBJECT = "its result"
+
+
+class Pending(NamedTuple):
+    """What a step gives when it cannot end on this pass."""
+
+    step: StoredStep
+    error: BaseException | None = None
+    """What its function raised just now."""
 
 
 class ResultType(Struct, frozen=True):
@@ -27,15 +41,16 @@ _known: WeakKeyDictionary[Any, ResultType] = WeakKeyDictionary()
 
 
 def result_type(function: Callable[..., Any]) -> ResultType:
-    while isinstance(function, functools.partial):
-        function = function.func
-    function = getattr(function, "__func__", function)
-    if not isinstance(function, FunctionType):
-        return _result_type(function)
-    known = _known.get(function)
-    if known is None:
-        known = _known[function] = _result_type(function)
-    return known
+    if isinstance(function, FunctionType):
+        known = _known.get(function)
+        if known is None:
+            known = _known[function] = _result_type(function)
+        return known
+    if isinstance(function, functools.partial):
+        return result_type(function.func)
+    if isinstance(function, MethodType):
+        return result_type(function.__func__)
+    return _result_type(function)
 
 
 def _result_type(function: Callable[..., Any]) -> ResultType:
@@ -54,3 +69,17 @@ def _result_type(function: Callable[..., Any]) -> ResultType:
         codec = Codec(returns, SUBJECT)
     is_async = inspect.iscoroutinefunction(function)
     return ResultType(codec, is_secret(returns), is_async, returns in (None, type(None), Any))
+
+
+def decoded(attempt: "Attempt", step: StoredStep, codec: Codec) -> Any:
+    try:
+        value = codec.decode(step.value)
+    except CODING_ERRORS as error:
+        problem = "" if step.secret else f" ({describe(error)})"
+        raise WorkflowError(
+            f"the recorded value of the step {step.name!r} no longer fits its annotation{problem}; "
+            "make the type accept it, or rename the step to run it again, and then redrive the job"
+        ) from None
+    if step.secret:
+        attempt.secrets = secret_texts([value], attempt.secrets)
+    return value

@@ -1,6 +1,6 @@
 """A worker's requests about steps. Those of concurrent jobs share round trips."""
 
-from collections.abc import Awaitable, Iterator
+from collections.abc import Iterator
 from itertools import islice
 
 from oxcart.client.client import Client
@@ -15,7 +15,7 @@ from oxcart.store.contract.limits import PAGE
 from oxcart.store.contract.operate import Transition
 from oxcart.store.contract.reads import GetFlow, ListJobs
 from oxcart.store.contract.steps import GetSteps, RecordSteps, StepsRecorded, StepWrite
-from oxcart.worker.outages import block_until_answered, until_answered
+from oxcart.worker.outages import until_answered
 from oxcart.worker.workflows.blocked_loop import BlockedLoopWatch
 
 MOST_IN_A_REQUEST = PAGE // 4
@@ -26,13 +26,11 @@ stored as it was sent has no entry."""
 
 
 class StepStore:
-    """An outage spends no attempt: a request is repeated until the job is interrupted."""
-
     def __init__(self, client: Client, consumer: str) -> None:
         self.blocked_loop = BlockedLoopWatch()
         self._client = client
         self._consumer = consumer
-        self._writes = GroupCommit(self._record_together, client.overlaps)
+        self.submit = GroupCommit(self._record_together, client.overlaps).submit
         self._reads = GroupCommit(self._read_together, client.overlaps)
 
     async def read(self, id: str) -> list[StoredStep]:
@@ -48,14 +46,10 @@ class StepStore:
 
     def record(self, write: StepWrite) -> Answers:
         request = RecordSteps(self._consumer, [write])
-        reply = block_until_answered(lambda: self._client.store.send(request))
-        return _answers(request.writes, reply)
+        return _answers(request.writes, self._client.store.send(request))
 
     def update(self, update: ProgressUpdate) -> None:
         self._client.store.send(Exchange(self._consumer, [update]))
-
-    def arecord(self, write: StepWrite) -> Awaitable[Answers]:
-        return until_answered(self._writes.submit, write)
 
     async def _record_together(self, writes: Iterator[StepWrite]) -> Answers:
         request, weight, size = RecordSteps(self._consumer, []), 0, 0

@@ -1,17 +1,12 @@
-"""One pass of a handler that uses steps: it carries their operations, and decides its outcome."""
+"""One pass of a handler that uses steps: it runs them, and decides the outcome."""
 
 import asyncio
-import inspect
-from collections.abc import Awaitable, Callable
-from functools import partial
+from collections.abc import Callable, Coroutine
 from time import monotonic
 from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from oxcart.client.app_context import AppContext
-from oxcart.client.driving import adrive, drive
-from oxcart.client.operations import Operation
 from oxcart.errors import (
     ClaimLost,
     ConfigError,
@@ -31,21 +26,22 @@ from oxcart.store.contract.steps import StepWrite
 from oxcart.tasks.steps import CallFunction, Receive, RunChild, Sleep, StepRequest
 from oxcart.worker.claims import outcomes
 from oxcart.worker.claims.failures import describe_failure
-from oxcart.worker.outages import block_until_answered, until_answered
-from oxcart.worker.workflows import operations
 from oxcart.worker.workflows.branches import Branches, running_step
+from oxcart.worker.workflows.function_steps import call_function
 from oxcart.worker.workflows.history import History
-from oxcart.worker.workflows.operations import Invoke, Pending, StepOperation
-from oxcart.worker.workflows.step_store import Answers, StepStore
+from oxcart.worker.workflows.results import Pending
+from oxcart.worker.workflows.step_io import StepIO, run_blocking
+from oxcart.worker.workflows.step_store import Answers
+from oxcart.worker.workflows.waiting_steps import receive, run_child, sleep
 
 if TYPE_CHECKING:
-    from oxcart.worker.execution.attempt import Attempt
+    from oxcart.worker.execution.attempt import Attempt, WorkerState
 
-OPERATIONS: dict[type, Callable[["Workflow", Any], StepOperation]] = {
-    CallFunction: operations.call_function,
-    Sleep: operations.sleep,
-    Receive: operations.receive,
-    RunChild: operations.run_child,
+STEPS: dict[type, Callable[["Workflow", StepIO, Any], Coroutine[Any, Any, Any]]] = {
+    CallFunction: call_function,
+    Sleep: sleep,
+    Receive: receive,
+    RunChild: run_child,
 }
 MISUSE = (WorkflowError, ConfigError, InvalidValue, ClaimLost, MissingKey, StoreError)
 """These end the job even if the handler catches everything, since it might take them for a
@@ -53,21 +49,19 @@ step's failure and make up for work that was done."""
 
 
 class Workflow:
-    def __init__(
-        self, attempt: "Attempt", app_context: AppContext, store: StepStore, steps: list[StoredStep]
-    ) -> None:
+    def __init__(self, attempt: "Attempt", worker: "WorkerState", steps: list[StoredStep]) -> None:
         self.attempt = attempt
-        self.app_context = app_context
+        self.app_context = worker.app_context
         self.history = History(steps, attempt.claim.metadata.escaped)
         self.running: dict[str, int] = {}
         """The steps whose functions are running, with the attempts that each has spent."""
         self.is_unwinding = False
         self.misuse: Exception | None = None
-        self._store = store
+        self._worker = worker
         self._pending: list[Pending] = []
         self._branches = Branches(attempt.runs_in, lambda: attempt.branches)
         if attempt.definition.is_async and attempt.rules.timeout is not None:
-            store.blocked_loop.add(self)
+            worker.steps.blocked_loop.add(self)
 
     @property
     def retried_error(self) -> BaseException | None:
@@ -83,9 +77,9 @@ class Workflow:
                 f"the step {request.name!r} would block the event loop; in a coroutine, await "
                 "astep(), asleep(), areceive() or arun()"
             )
-        operation = self._begin(request)
+        step = self._begin(request, self._worker.blocking_io)
         try:
-            result = drive(operation, self._do)
+            result = run_blocking(step)
         except MISUSE as error:
             raise self._give_up(error, request.name) from error
         if type(result) is not Pending:
@@ -94,9 +88,9 @@ class Workflow:
         raise self._unwind()
 
     async def aperform(self, request: StepRequest) -> Any:
-        operation, branch = self._begin(request), self._branches.enter()
+        step, branch = self._begin(request, self._worker.async_io), self._branches.enter()
         try:
-            result = await adrive(operation, self._ado)
+            result = await step
         except MISUSE as error:
             raise self._give_up(error, request.name) from error
         finally:
@@ -135,6 +129,20 @@ class Workflow:
             write.counters = self._count(counters)
         return write
 
+    async def record(self, io: StepIO, write: StepWrite) -> StoredStep:
+        return self.recorded(write, await io.record(write))
+
+    def recorded(self, write: StepWrite, answers: Answers) -> StoredStep:
+        """Returns the step as the store has it, which may be an earlier pass's."""
+        step = write.step
+        if answers and (answer := answers.get(id(write))):
+            if isinstance(answer, Exception):
+                raise answer
+            step = answer
+            readable(step.value, f"the step {step.name!r}")
+        self.history.add(step)
+        return step
+
     def time_out(self) -> ProgressUpdate | None:
         """Charges a timeout to the running steps. The store must hear, in case a kill follows."""
         claim, rules = self.attempt.claim, self.attempt.rules
@@ -158,13 +166,13 @@ class Workflow:
 
     def report_timeout(self) -> None:
         if update := self.time_out():
-            self._store.update(update)
+            self._worker.steps.update(update)
 
     def close(self) -> None:
         if self.is_unwinding:
             self.attempt.handoff = None
         if self.attempt.definition.is_async:
-            self._store.blocked_loop.discard(self)
+            self._worker.steps.blocked_loop.discard(self)
             self._branches.close()
 
     def outcome(self, error: BaseException | None) -> Outcome | None:
@@ -189,48 +197,16 @@ class Workflow:
         outcome.escaped = self.history.to_clear(failures)
         return outcome
 
-    def _begin(self, request: StepRequest) -> StepOperation:
+    def _begin(self, request: StepRequest, io: StepIO) -> Coroutine[Any, Any, Any]:
         if running_step.get():
             self.forbid_in_step(f"the step {request.name!r}")
         self.require_running()
-        return OPERATIONS[type(request)](self, request)
-
-    def _do(self, need: Any) -> Any:
-        if type(need) is StepWrite:
-            return self._recorded(need, self._store.record(need))
-        if type(need) is Invoke:
-            value = need.call.function(*need.call.args, **need.call.kwargs)
-            is_awaitable = value is not None and inspect.isawaitable(value)
-            return asyncio.run(_awaited(value)) if is_awaitable else value
-        return block_until_answered(lambda: self.app_context.client.run(need()))
-
-    def _ado(self, need: Any) -> Awaitable[Any]:
-        if type(need) is StepWrite:
-            return self._arecord(need)
-        if type(need) is not Invoke:
-            return until_answered(partial(self._arun, need))
-        call = need.call
-        return call.function(*call.args, **call.kwargs) if need.is_async else _in_thread(call)
-
-    def _arun(self, operation: Callable[[], Operation[Any]]) -> Awaitable[Any]:
-        return self.app_context.client.arun(operation())
-
-    async def _arecord(self, write: StepWrite) -> StoredStep:
-        return self._recorded(write, await self._store.arecord(write))
+        return STEPS[type(request)](self, io, request)
 
     def _count(self, counters: AttemptCounters) -> str:
         claim, text = self.attempt.claim, to_json(counters)
         self.attempt.claim = replace(claim, metadata=replace(claim.metadata, counters=text))
         return text
-
-    def _recorded(self, write: StepWrite, answers: Answers) -> StoredStep:
-        step = answers.get(id(write), write.step)
-        if isinstance(step, Exception):
-            raise step
-        if step is not write.step:
-            readable(step.value, f"the step {step.name!r}")
-        self.history.add(step)
-        return step
 
     def _unwind(self) -> Suspended:
         self.is_unwinding = True
@@ -258,12 +234,3 @@ class Workflow:
             keeps_slot=any(step.state == "retrying" for step, _ in self._pending),
         )
         return outcome
-
-
-async def _in_thread(call: CallFunction) -> Any:
-    value = await asyncio.to_thread(call.function, *call.args, **call.kwargs)
-    return await value if inspect.isawaitable(value) else value
-
-
-async def _awaited(value: Awaitable[Any]) -> Any:
-    return await value
