@@ -199,7 +199,7 @@ class Worker:
         return await self._waits.check(is_claiming=self._fetcher.claiming)
 
     async def _report(self) -> float:
-        has_worked = bool(self._consumer.stats.runs or self._executor.attempts)
+        has_worked = bool(self._consumer.stats.has_runs or self._executor.attempts)
         # Updates would pile up in an outage. Each attempt keeps only its latest progress and lines.
         if not self._consumer.is_resending:
             self._executor.send_updates()

@@ -28,9 +28,9 @@ class JobLog:
 
     def __init__(self) -> None:
         self.starts_left = LINES_PER_ROUND
+        self.dones_left = LINES_PER_ROUND
+        """Falls by one for each job that is done, and so below 0 in a flood."""
         self._most = LINES_PER_ROUND
-        self._done_left = LINES_PER_ROUND
-        self._done = 0
         self._seen: Counter[Kind] = Counter()
         self._listed: Counter[Kind] = Counter()
         self._flooding: set[Kind] = set()
@@ -38,13 +38,13 @@ class JobLog:
 
     def next_round(self) -> None:
         repair_logging()
-        self._seen[DONE] = self._done
+        self._seen[DONE] = self._allowance(DONE) - self.dones_left
         for (level, what), unlisted in (self._seen - self._listed).items():
             log.log(level, "%s more %s", f"{unlisted:,}", what)
         self._most = sys.maxsize if log.isEnabledFor(logging.DEBUG) else LINES_PER_ROUND
         self._flooding = {kind for kind, count in self._seen.items() if count > self._most}
         self.starts_left = LINES_IN_A_FLOOD if self._flooding else self._most
-        self._done_left, self._done = self._allowance(DONE), 0
+        self.dones_left = self._allowance(DONE)
         self._seen.clear()
         self._listed.clear()
 
@@ -54,10 +54,9 @@ class JobLog:
         write_line(logging.INFO, claim, "started")
 
     def done(self, claim: ClaimedJob, elapsed_ms: float) -> None:
-        self._done += 1
-        if self._done <= self._done_left or elapsed_ms >= ALWAYS_LISTED_MS:
-            self._listed[DONE] += 1
-            write_line(logging.INFO, claim, "done", elapsed_ms)
+        """As for `started`: call this only while `dones_left`, or if the job took long."""
+        self._listed[DONE] += 1
+        write_line(logging.INFO, claim, "done", elapsed_ms)
 
     def not_done(self, claim: ClaimedJob, outcome: Outcome, elapsed_ms: float | None) -> None:
         kind = _kind_of(claim, outcome)

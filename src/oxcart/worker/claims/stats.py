@@ -27,12 +27,18 @@ class Stats:
     def __init__(self, known_tasks: Container[str]) -> None:
         self.waits: defaultdict[str, list[float]] = defaultdict(list)
         self.runs: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
-        """By queue and task, as is `successes`."""
+        """By queue and task, as are the next two."""
         self.successes: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
         """The attempts that each successful job took."""
+        self.first_successes: defaultdict[tuple[str, str], list[float]] = defaultdict(list)
+        """The run times of jobs that succeeded at once, which need no entry in those two."""
         self._known_tasks = known_tasks
         self._by_queue: defaultdict[str, Counter[str]] = defaultdict(Counter)
         self._by_task: defaultdict[str, Counter[str]] = defaultdict(Counter)
+
+    @property
+    def has_runs(self) -> bool:
+        return bool(self.runs or self.first_successes)
 
     def count(self, claim: ClaimedJob, outcome: Outcome) -> None:
         """Count what became of a job that did not succeed."""
@@ -50,6 +56,10 @@ class Stats:
 
     def drain(self) -> tuple[Totals, Totals]:
         """The amounts since the last call, by queue and by task."""
+        for queue_and_task, values in self.first_successes.items():
+            self.runs[queue_and_task] += values
+            self.successes[queue_and_task] += [1] * len(values)
+        self.first_successes.clear()
         for queue, values in self.waits.items():
             self._by_queue[queue].update(_histogram("wait", values))
         for (queue, task), values in self.runs.items():

@@ -10,7 +10,7 @@ from oxcart.store.contract.consume import Outcome
 from oxcart.worker.claims import outcomes
 from oxcart.worker.claims.consumer import Consumer
 from oxcart.worker.claims.failures import MAX_MESSAGE, clean, describe_failure
-from oxcart.worker.claims.job_log import JobLog, write_line
+from oxcart.worker.claims.job_log import ALWAYS_LISTED_MS, JobLog, write_line
 from oxcart.worker.claims.outcomes import NO_METADATA, ClaimedJob
 from oxcart.worker.execution.attempt import Attempt
 
@@ -18,8 +18,7 @@ from oxcart.worker.execution.attempt import Attempt
 class Recorder:
     def __init__(self, consumer: Consumer) -> None:
         self._consumer = consumer
-        self._runs = consumer.stats.runs
-        self._successes = consumer.stats.successes
+        self._stats = consumer.stats
         self._unknown: set[str] = set()
         self.log = JobLog()
 
@@ -32,8 +31,6 @@ class Recorder:
         plans: list[Plan],
     ) -> None:
         claim, rules = attempt.claim, attempt.rules
-        queue_and_task = claim.record.queue, claim.record.task
-        self._runs[queue_and_task].append(elapsed_ms)
         overran = rules.timeout is not None and elapsed_ms > rules.timeout
         if (
             overran
@@ -44,7 +41,7 @@ class Recorder:
         ):
             outcome = _unless_succeeded(attempt, error, overran=overran)
             if outcome:
-                return self.record(claim, outcome, elapsed_ms)
+                return self._record_run(claim, outcome, elapsed_ms)
         result = "null"
         if value is not None:
             try:
@@ -55,17 +52,21 @@ class Recorder:
                     type(problem).__name__ if isinstance(problem, InvalidValue) else "InvalidValue"
                 )
                 failure = Failure(name, clean(str(problem), MAX_MESSAGE, attempt.secrets))
-                return self.record(claim, outcomes.dead(claim, rules, failure), elapsed_ms)
+                return self._record_run(claim, outcomes.dead(claim, rules, failure), elapsed_ms)
         if claim.metadata is NO_METADATA and not plans:
             self._consumer.succeed(claim, rules.keep, result)
-            self._successes[queue_and_task].append(1)
         else:
             stop = None if error is None else clean(str(unwrapped(error)), 200, attempt.secrets)
             self._consumer.succeed_and_hand_off(claim, rules.keep, result, plans, stop)
-            self._successes[queue_and_task].append(
-                attempt.attempt if claim.metadata.counters else 1
-            )
-        self.log.done(claim, elapsed_ms)
+        queue_and_task, log = (claim.record.queue, claim.record.task), self.log
+        if claim.metadata.counters:
+            self._stats.runs[queue_and_task].append(elapsed_ms)
+            self._stats.successes[queue_and_task].append(attempt.attempt)
+        else:
+            self._stats.first_successes[queue_and_task].append(elapsed_ms)
+        if log.dones_left > 0 or elapsed_ms >= ALWAYS_LISTED_MS:
+            log.done(claim, elapsed_ms)
+        log.dones_left -= 1
         return None
 
     def unknown(self, claim: ClaimedJob, outcome: Outcome, problem: str) -> None:
@@ -77,6 +78,10 @@ class Recorder:
     def record(self, claim: ClaimedJob, outcome: Outcome, elapsed_ms: float | None = None) -> None:
         self._consumer.record(claim, outcome)
         self.log.not_done(claim, outcome, elapsed_ms)
+
+    def _record_run(self, claim: ClaimedJob, outcome: Outcome, elapsed_ms: float) -> None:
+        self._stats.runs[claim.record.queue, claim.record.task].append(elapsed_ms)
+        self.record(claim, outcome, elapsed_ms)
 
 
 def _unless_succeeded(

@@ -58,8 +58,8 @@ class Fetcher:
         self._loop = asyncio.get_running_loop()
         self._context = copy_context()
         sizes = app_context.client.store.capabilities
-        least, self._max_fetch = sizes.min_fetch, sizes.max_fetch
-        self._fetch_size = min(max(settings.concurrency // IN_FLIGHT, least), self._max_fetch)
+        self._min_fetch, self._max_fetch = sizes.min_fetch, sizes.max_fetch
+        self._fetch_size = self._slots_in_a_fetch(jobs_in_a_slot=1)
         self._exchanges: set[asyncio.Task[None]] = set()
         self._blocked_fetch: asyncio.Task[None] | None = None
         self._repair: asyncio.Task[None] | None = None
@@ -150,6 +150,11 @@ class Fetcher:
         taken = len(self._executor.attempts) + len(self._executor.suspects)
         taken += self._consumer.jobs_after_next_exchange - len(self.lenders)
         return min(self.slots - taken, self.jobs_left) - self._reserved
+
+    def _slots_in_a_fetch(self, jobs_in_a_slot: int) -> int:
+        """A share of the slots, unless that would bring too few jobs to be worth an exchange."""
+        least = max(self._min_fetch // jobs_in_a_slot, 1)
+        return min(max(self._settings.concurrency // IN_FLIGHT, least), self._max_fetch)
 
     def _free_slots(self) -> int:
         """How many slots to fetch for, of those that no job is on its way to."""
@@ -257,6 +262,7 @@ class Fetcher:
     def _plan_next_fetch(self, fetch: Fetch, reply: Exchanged, claimed: int) -> None:
         if fetch.limit and not reply.declined:
             self.saw_no_work = claimed < fetch.limit
+            self._fetch_size = self._slots_in_a_fetch(max(claimed // fetch.limit, 1))
         if reply.next_due > reply.now or (reply.next_due and fetch.limit):
             if self._due_timer:
                 self._due_timer.cancel()

@@ -108,7 +108,9 @@ class Prefetch:
             (fetch.ahead and reply.claims.left_out)
             or (reply.claims.metadata and any(_needs_free_slot(job, last_start) for job in claims))
         )
-        if reply.declined or (needs_free_slots and not fetch.ahead):
+        # The store would decline to fetch ahead from a queue that has bulk calls to give.
+        has_bulk_calls = len(claims) > fetch.limit
+        if reply.declined or has_bulk_calls or (needs_free_slots and not fetch.ahead):
             self.suspend()
         elif needs_free_slots:
             self._suspended_until = monotonic() + SUSPEND_SECONDS

@@ -2,7 +2,7 @@
 
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
-from itertools import chain, groupby, islice
+from itertools import chain, groupby, islice, repeat
 from operator import attrgetter
 
 from msgspec import Struct
@@ -35,6 +35,10 @@ _NEXT_TURN = "SELECT party, slots FROM app_party WHERE queue = ? AND turn > 0 OR
 _NO_METADATA = StoredMetadata()
 _ALONE = Bulk(1, 0)
 
+_Kind = tuple[str, str, bool]
+"""What the jobs of a call share: the task, the group, and whether they hold group slots."""
+_decides_kind = attrgetter("record.task", "metadata.group", "metadata.started")
+
 
 class _Job(Struct, gc=False):
     id: str
@@ -42,8 +46,11 @@ class _Job(Struct, gc=False):
     """The job's place in the ready list, or 0 if it is delayed until its call fills."""
     record: Record
     metadata: StoredMetadata
-    kind: tuple[str, str, bool]
-    """What the jobs of a call share: the task, the group, and whether they hold group slots."""
+
+    @property
+    def kind(self) -> _Kind:
+        group = self.metadata.group
+        return self.record.task, group, group != "" and self.metadata.started
 
     @property
     def due(self) -> int:
@@ -52,7 +59,7 @@ class _Job(Struct, gc=False):
 
 @dataclass
 class _Call:
-    kind: tuple[str, str, bool]
+    kind: _Kind
     jobs: list[_Job] = field(default_factory=list)
 
 
@@ -112,12 +119,12 @@ class CallBuilder:
     def _calls_at_head(self, group: str, share: int) -> list[_Call]:
         """The first jobs each begin a call. Later jobs only fill those calls."""
         calls: list[_Call] = []
-        unfilled: dict[tuple[str, str, bool], _Call] = {}
+        unfilled: dict[_Kind, _Call] = {}
         planned, skipped = len(self._popped.ids), 0
         jobs = chain.from_iterable(self._ready_pages(group, share))
-        for kind, alike in groupby(jobs, attrgetter("kind")):
-            size = self._tasks.get(kind[0], _ALONE).size
+        for _, alike in groupby(jobs, _decides_kind):
             for job in alike:
+                kind, size = job.kind, self._size_of(job)
                 if kind not in unfilled and len(calls) < share and planned < BULK_FETCH:
                     calls.append(unfilled.setdefault(kind, _Call(kind)))
                     planned += size
@@ -134,6 +141,9 @@ class CallBuilder:
                 if skipped == BULK_LOOK_AHEAD or not (unfilled or may_begin):
                     return calls
         return calls
+
+    def _size_of(self, job: _Job) -> int:
+        return self._tasks.get(job.record.task, _ALONE).size
 
     def _start_or_gather(self, call: _Call, group: str) -> bool:
         """Returns False if the group's rate or hold lets nothing start."""
@@ -234,27 +244,24 @@ class CallBuilder:
         else:
             self._tx.run(f"{query} IN {{list}}", self._queue, places)
 
-    def _ready_pages(self, group: str, count: int) -> Iterator[list[_Job]]:
+    def _ready_pages(self, group: str, calls: int) -> Iterator[list[_Job]]:
         source, values = self._ready_list(group)
         query = f"""SELECT CAST(json_group_object(id, place) AS TEXT) FROM (
             SELECT id, place FROM {source} ORDER BY place LIMIT ? OFFSET ?
         ) AS head"""
-        offset = 0
+        offset, count = 0, calls
         while True:
             places = decode(self._tx.value(query, *values, count, offset) or "{}", dict[str, int])
-            yield self._described(places)
+            yield (jobs := self._described(places))
             if len(places) < count:
                 return
-            offset, count = offset + count, BULK_READ
+            # The next jobs are most likely of the same task.
+            offset += count
+            count = max(min(calls * self._size_of(jobs[-1]), BULK_FETCH) - offset, BULK_READ)
 
     def _described(self, places: dict[str, int]) -> list[_Job]:
         if not places:
             return []
         records, all_metadata = self._read(list(places))
-        jobs = []
-        for (id, place), record in zip(places.items(), records, strict=True):
-            metadata = all_metadata.get(id, _NO_METADATA)
-            group = metadata.group
-            kind = record.task, group, group != "" and metadata.started
-            jobs.append(_Job(id, place, record, metadata, kind))
-        return jobs
+        metadata = map(all_metadata.get, places, repeat(_NO_METADATA))
+        return list(map(_Job, places, places.values(), records, metadata))
