@@ -36,7 +36,7 @@ class Recorder:
             overran
             or error is not None
             or attempt.interruption
-            or attempt.workflow
+            or (attempt.workflow and attempt.workflow.is_unwinding)
             or attempt.reservations
         ):
             outcome = _unless_succeeded(attempt, error, overran=overran)

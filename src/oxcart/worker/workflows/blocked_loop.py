@@ -26,23 +26,27 @@ class BlockedLoopWatch:
         self._has_thread = False
 
     def add(self, workflow: "Workflow") -> None:
-        with self._lock:
-            self._workflows.add(workflow)
-            if not self._has_thread:
-                threading.Thread(target=self._watch, name="oxcart-steps", daemon=True).start()
-                self._has_thread = True
+        self._workflows.add(workflow)
+        if not self._has_thread:
+            self._start_if_needed()
 
     def discard(self, workflow: "Workflow") -> None:
+        self._workflows.discard(workflow)
+
+    def _start_if_needed(self) -> None:
         with self._lock:
-            self._workflows.discard(workflow)
+            if self._workflows and not self._has_thread:
+                threading.Thread(target=self._watch, name="oxcart-steps", daemon=True).start()
+                self._has_thread = True
 
     def _watch(self) -> None:
         while True:
             sleep(CHECK_EVERY)
-            with self._lock:
-                if not (workflows := list(self._workflows)):
+            if not (workflows := self._workflows.copy()):
+                with self._lock:
                     self._has_thread = False
-                    return
+                self._start_if_needed()  # A pass may have been added since the copy.
+                return
             for workflow in workflows:
                 if workflow.blocks_past_timeout():
                     with suppress(StoreError):  # The next check tries again.

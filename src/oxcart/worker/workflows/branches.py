@@ -87,8 +87,9 @@ class Branches:
         """The handler has ended, so the branches that it left behind must not go on."""
         if self._watcher:
             self._watcher.cancel()
-        for task in (*self._busy, *self._parked):
-            task.cancel()
+        if self._busy or self._parked:
+            for task in (*self._busy, *self._parked):
+                task.cancel()
 
     def _watch(self, loop: asyncio.AbstractEventLoop, unwind: Callable[[], object]) -> None:
         def check(turns: int) -> None:

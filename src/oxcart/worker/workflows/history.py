@@ -46,9 +46,10 @@ class History:
             )
         self._used.add(name)
         step = self._steps.get(name)
-        if step:
-            readable(step.value, f"the step {name!r}")
-        if step and step.kind != kind and not self.is_cleared(step):
+        if step is None:
+            return None
+        readable(step.value, f"the step {name!r}")
+        if step.kind != kind and not self.is_cleared(step):
             raise WorkflowError(
                 f"the step {name!r} was recorded as a {step.kind} and is now a {kind}; "
                 "give the new one another name"

@@ -3,30 +3,9 @@
 
 M.STATES = { done = 'done', dead = 'failed', cancelled = 'cancelled' }
 
--- A step is stored as these values in a row, up to the last that it has, under its name. Redis keeps a hash
--- in a third of the space while no value in it is over 64 bytes, which the names of the fields would exceed.
-local FIELDS = {
-  'kind', 'state', 'number', 'started_at', 'subject', 'deadline',
-  'value', 'finished_at', 'failures', 'secret', 'joined', 'follows',
-}
-
-function M.encode(step)
-  local last = #FIELDS
-  while step[FIELDS[last]] == nil do last = last - 1 end
-  local values = { nil, nil, nil, nil, nil, nil, nil, nil } -- With room for a result, so that it need not grow.
-  for i = 1, last do values[i] = step[FIELDS[i]] end
-  return pack(unpack(values, 1, last))
-end
-
-function M.decode(name, packed)
-  local step, values = { name = name }, { unpack_value(packed) }
-  for i, field in ipairs(FIELDS) do step[field] = values[i] end
-  return step
-end
-
 function M.load(id, name)
   local packed = call('HGET', key('steps', id), name)
-  return packed and M.decode(name, packed) or nil
+  return packed and lib.step_format.decode(name, packed) or nil
 end
 
 function M.is_listed(step)
@@ -36,7 +15,7 @@ end
 -- A waiting step goes behind the others that wait for its signal or child.
 function M.save(id, step)
   if step.value == '' then step.value = nil end
-  call('HSET', key('steps', id), step.name, M.encode(step))
+  call('HSET', key('steps', id), step.name, lib.step_format.encode(step))
   if M.is_listed(step) then call('ZADD', key('waiters', step.subject), next_numbers(1), pack(id, step.name)) end
 end
 
@@ -56,7 +35,7 @@ end
 function M.drop_waits(id, cancels_children)
   local children, fields = {}, call('HGETALL', key('steps', id))
   for i = 2, #fields, 2 do
-    local step = M.decode(fields[i - 1], fields[i])
+    local step = lib.step_format.decode(fields[i - 1], fields[i])
     M.release_batch(step)
     if M.is_listed(step) then
       if cancels_children and step.kind ~= 'signal' and not step.joined then children[#children + 1] = step.subject end

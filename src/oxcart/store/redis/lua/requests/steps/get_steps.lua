@@ -8,7 +8,7 @@ for i, id in ipairs(request.ids) do
     local scan = call('HSCAN', key('steps', id), cursor, 'COUNT', 16)
     cursor = scan[1]
     for j = 2, #scan[2], 2 do
-      local packed = pack(lib.steps.decode(scan[2][j - 1], scan[2][j]))
+      local packed = pack(lib.step_format.decode(scan[2][j - 1], scan[2][j]))
       steps[#steps + 1], bytes = packed, bytes + #packed
     end
   until cursor == '0' or bytes > REPLY_BYTES

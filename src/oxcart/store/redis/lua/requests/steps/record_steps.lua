@@ -4,110 +4,38 @@
 local reply, ids = { refused = {}, steps = {}, circular = {}, missing = {} }, {}
 for i, write in ipairs(request.writes) do ids[i] = write.id end
 local tokens = values_of(key('held', request.consumer), ids)
+local steps_of, encode = key('steps', ''), lib.step_format.encode
 
-local function append(list, item)
-  list[#list + 1] = item
+-- Most writes are a function's first result, which takes one command. If this is one, returns its bytes.
+local function store_first_result(write)
+  local step = write.step
+  if step.state ~= 'done' or write.counters or write.error then return end
+  if (step.finished_at or now) >= now then step.finished_at = now end
+  if call('HSETNX', steps_of .. write.id, step.name, encode(step)) == 1 then return #(step.value or '') + #step.name end
 end
 
 local grown, added_bytes = {}, {}
-
-local function count_bytes(id, bytes)
-  if not added_bytes[id] then append(grown, id) end
-  added_bytes[id] = (added_bytes[id] or 0) + bytes
-end
-
-local function save_byte_counts()
-  local items = {}
-  for i, packed in ipairs(values_of(prefix .. 'extras', grown)) do
-    local metadata = packed and unpack_value(packed) or {}
-    metadata.step_bytes = (metadata.step_bytes or 0) + added_bytes[grown[i]]
-    items[2 * i - 1], items[2 * i] = grown[i], pack(metadata)
-  end
-  call_with('HSET', prefix .. 'extras', items)
-end
-
--- Most writes are a function's first result, which takes one command. Returns whether this is one.
-local function store_first_result(write)
-  local step = write.step
-  if step.state ~= 'done' or write.counters or write.error then return false end
-  step.finished_at = math.min(step.finished_at or now, now)
-  if call('HSETNX', key('steps', write.id), step.name, lib.steps.encode(step)) == 0 then return false end
-  count_bytes(write.id, #(step.value or '') + #step.name)
-  return true
-end
-
-local function is_replaced(old, new)
-  local old_number, new_number = old.number or 0, new.number or 0
-  if new_number ~= old_number then return new_number > old_number end
-  return old.state == 'retrying' and (new.state ~= 'retrying' or (new.failures or 0) > (old.failures or 0))
-end
-
-local function end_if_due(id, step)
-  if not (step.state == 'waiting' and step.deadline and step.deadline <= now) then return false end
-  lib.steps.unlist(id, step)
-  step.state, step.finished_at = step.kind == 'sleep' and 'done' or 'timed_out', now
-  return true
-end
-
-local function begin_wait(write)
-  local step = write.step
-  local state, value
-  if step.kind == 'signal' then
-    local entry = lib.keys.entry(step.subject)
-    if entry then state, value = 'done', entry.result or 'null' end
-  elseif step.subject then
-    state, value = lib.children.run(write)
-  end
-  if state then step.state, step.value = state, value end
-  end_if_due(write.id, step)
-end
-
-local function store_step(write, old)
-  local id, step = write.id, write.step
-  if old then
-    lib.steps.unlist(id, old)
-    lib.steps.release_batch(old)
-  end
-  if write.delay then step.deadline = now + write.delay end
-  if step.state == 'waiting' then begin_wait(write) end
-  if step.state ~= 'waiting' and step.state ~= 'retrying' then
-    step.finished_at = math.min(step.finished_at or now, now)
-  end
-  lib.steps.save(id, step)
-  count_bytes(id, #(step.value or '') + (old and 0 or #step.name))
-  local metadata = load('extras', id) or {}
-  if step.kind == 'batch' or lib.steps.is_listed(step) then metadata.has_waits = true end
-  if write.counters then metadata.tally = write.counters end
-  if write.error then lib.jobs.add_failure({ id = id, metadata = metadata }, write.error) end
-  if step.state == 'retrying' then lib.totals.add(unpack_value(lib.lost.held_record(id))[QUEUE], 'retried', 1) end
-  lib.jobs.save_metadata({ id = id, metadata = metadata })
-end
-
-local function record(index, write)
-  local old, plan = lib.steps.load(write.id, write.step.name), write.plan
-  if old and not is_replaced(old, write.step) then
-    if end_if_due(write.id, old) then lib.steps.save(write.id, old) end
-    return append(reply.steps, { index, old })
-  end
-  if plan and lib.children.is_circular(write.id, plan) then
-    lib.flows.discard_stage(plan)
-    return append(reply.circular, index)
-  end
-  local absent = plan and lib.plans.missing_from(plan)
-  if absent then return append(reply.missing, { index, absent }) end
-  local is_result = write.step.state == 'done'
-  store_step(write, old)
-  if not is_result then append(reply.steps, { index, write.step }) end
-end
-
 for i, write in ipairs(request.writes) do
+  local id = write.id
   if (write.step.started_at or 0) > now then write.step.started_at = now end
   if tonumber(tokens[i]) ~= write.token then
-    append(reply.refused, write.id)
-  elseif not store_first_result(write) then
-    record(i - 1, write)
+    reply.refused[#reply.refused + 1] = id
+  else
+    local bytes = store_first_result(write) or lib.step_writes.record(reply, i - 1, write)
+    if bytes then
+      if not added_bytes[id] then grown[#grown + 1] = id end
+      added_bytes[id] = (added_bytes[id] or 0) + bytes
+    end
   end
 end
-save_byte_counts()
+
+-- This comes last, since adding a child may change the metadata of any of the jobs.
+local items = {}
+for i, packed in ipairs(values_of(prefix .. 'extras', grown)) do
+  local metadata = packed and unpack_value(packed) or { step_bytes = 0 }
+  metadata.step_bytes = (metadata.step_bytes or 0) + added_bytes[grown[i]]
+  items[2 * i - 1], items[2 * i] = grown[i], pack(metadata)
+end
+call_with('HSET', prefix .. 'extras', items)
 if needs_concluding then lib.cascades.conclude() end
 return pack(reply)
