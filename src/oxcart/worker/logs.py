@@ -6,6 +6,7 @@ standard error, and a line that is logged inside a job names the job wherever it
 
 import logging
 import sys
+import threading
 from collections.abc import Iterator
 from contextlib import AbstractContextManager, contextmanager, suppress
 from logging.handlers import QueueHandler
@@ -21,6 +22,7 @@ from oxcart.worker.log_formats import (
 
 _JOB_FILTER = JobContextFilter()
 _SAMPLE = logging.LogRecord("sample", logging.INFO, "", 0, "text", None, None)
+_RLock = type(threading.RLock())
 _root = logging.getLogger()
 _setups: list["_Setup"] = []
 """One for each worker or server that is running in this process."""
@@ -150,6 +152,17 @@ def repair_logging() -> None:
     """Catch up with changes that the app has made to its logging since the last call."""
     if _setups:
         _setups[0].repair()
+
+
+def release_logging_locks() -> None:
+    """Call this on a thread that was interrupted, perhaps inside `logging`.
+
+    Before Python 3.13 it takes its locks outside `try`, so every other thread could wait for ever.
+    """
+    for lock in (getattr(logging, "_lock", None), *(handler.lock for handler in _handlers())):
+        with suppress(RuntimeError):  # This thread does not hold the lock, or no longer does.
+            while isinstance(lock, _RLock):
+                lock.release()
 
 
 def _loggers() -> list[logging.Logger]:

@@ -11,6 +11,7 @@ from queue import Empty, SimpleQueue
 from typing import Any, Generic, Protocol, TypeVar
 
 from oxcart.errors import StoreError, StoreUnavailable
+from oxcart.store.contract.interruption import this_thread, wait_for
 from oxcart.store.contract.store import Request
 from oxcart.store.sql import forks
 
@@ -45,11 +46,13 @@ class Database(Protocol[Connection]):
 
 
 class _QueuedRequest:
-    __slots__ = ("deadline", "error", "future", "reply", "request", "settled")
+    __slots__ = ("deadline", "done", "error", "future", "reply", "request", "settled")
 
     def __init__(self, request: Request[Any], future: "asyncio.Future[Any] | None" = None) -> None:
         self.request = request
         self.future = future
+        self.done: SimpleQueue[None] | None = None
+        """Set if a blocking caller waits for the shared thread."""
         self.deadline = time.monotonic() + DEADLINE
         self.settled = False
         self.reply: Any = None
@@ -57,7 +60,7 @@ class _QueuedRequest:
 
 
 class Transactor(Generic[Connection]):
-    """A blocking caller runs the transaction itself. Async callers share a thread."""
+    """Async and interruptible callers share a thread. Others run the transaction themselves."""
 
     def __init__(
         self, database: Database[Connection], apply: Callable[[Connection, list[Any]], list[Any]]
@@ -79,19 +82,13 @@ class Transactor(Generic[Connection]):
     def send(self, request: Request[Any]) -> Any:
         forks.notice_unannounced()
         call = _QueuedRequest(request)
-        self._waiting.append(call)
         try:
-            while not call.settled:
-                # Wait only briefly: the lock is not fair, and a thread that keeps it serves this
-                # call too.
-                if self._connection_lock.acquire(timeout=_LOOK_EVERY):
-                    try:
-                        if not call.settled:
-                            self._serve()
-                    finally:
-                        self._connection_lock.release()
-                elif not call.settled and time.monotonic() > call.deadline + 1:
-                    raise self._database.stalled(DEADLINE, None)
+            if this_thread.is_interruptible:
+                call.done = SimpleQueue()
+                self._hand_over(call)
+                wait_for(call.done)
+            else:
+                self._run_here(call)
         finally:
             call.settled = True
         if call.error:
@@ -101,16 +98,7 @@ class Transactor(Generic[Connection]):
     def submit(self, request: Request[Any]) -> "asyncio.Future[Any]":
         forks.notice_unannounced()
         future = asyncio.get_running_loop().create_future()
-        self._waiting.append(_QueuedRequest(request, future))
-        with self._thread_lock:
-            if self._signals.empty():
-                self._signals.put(True)
-            if not self._thread:
-                thread = threading.Thread(
-                    target=self._work, args=(self._signals,), name="oxcart-store", daemon=True
-                )
-                thread.start()
-                self._thread = thread
+        self._hand_over(_QueuedRequest(request, future))
         return future
 
     def close(self) -> None:
@@ -134,6 +122,32 @@ class Transactor(Generic[Connection]):
     def start_afresh(self) -> None:
         self._disconnect()
         self._reset()
+
+    def _run_here(self, call: _QueuedRequest) -> None:
+        self._waiting.append(call)
+        while not call.settled:
+            # Wait only briefly: the lock is not fair, and a thread that keeps it serves this
+            # call too.
+            if self._connection_lock.acquire(timeout=_LOOK_EVERY):
+                try:
+                    if not call.settled:
+                        self._serve()
+                finally:
+                    self._connection_lock.release()
+            elif not call.settled and time.monotonic() > call.deadline + 1:
+                raise self._database.stalled(DEADLINE, None)
+
+    def _hand_over(self, call: _QueuedRequest) -> None:
+        self._waiting.append(call)
+        with self._thread_lock:
+            if self._signals.empty():
+                self._signals.put(True)
+            if not self._thread:
+                thread = threading.Thread(
+                    target=self._work, args=(self._signals,), name="oxcart-store", daemon=True
+                )
+                thread.start()
+                self._thread = thread
 
     def _work(self, signals: SimpleQueue[bool]) -> None:
         while self._is_needed(signals):
@@ -161,7 +175,7 @@ class Transactor(Generic[Connection]):
                 if not call.settled:
                     call.error = StoreUnavailable("the thread that ran the request was interrupted")
                     call.settled = True
-            _resolve_futures(calls)
+            _wake_callers(calls)
 
     def _settle(self, calls: list[_QueuedRequest]) -> None:
         # SQLite's own busy handler sleeps up to 100 ms a time, which starves one of many writers.
@@ -207,11 +221,13 @@ def _is_over(call: _QueuedRequest) -> bool:
     return call.settled or (call.future is not None and call.future.cancelled())
 
 
-def _resolve_futures(calls: list[_QueuedRequest]) -> None:
+def _wake_callers(calls: list[_QueuedRequest]) -> None:
     by_loop: dict[asyncio.AbstractEventLoop, list[_QueuedRequest]] = {}
     for call in calls:
         if call.future:
             by_loop.setdefault(call.future.get_loop(), []).append(call)
+        elif call.done:
+            call.done.put(None)
     for loop, own in by_loop.items():
         with suppress(RuntimeError):  # The loop has closed.
             loop.call_soon_threadsafe(_resolve_in_loop, own)

@@ -22,6 +22,7 @@ from oxcart.worker.execution.host import Host
 from oxcart.worker.execution.loop_hooks import Wrapper, wrap_method
 from oxcart.worker.execution.subprocesses import start_subprocess
 from oxcart.worker.execution.thread_resources import ThreadResources
+from oxcart.worker.logs import release_logging_locks
 
 OnEnd = Callable[[Attempt, object, BaseException | None, float], None]
 """Called on the loop with what the handler returned or raised, and when."""
@@ -125,6 +126,8 @@ class Invoker:
                 ended = monotonic()
         except BaseException as raised:
             error, ended = raised, monotonic()
+        if attempt.interruption:
+            release_logging_locks()
         attempt.finished = True
         self._thread_ends.append((attempt, value, error, ended))
         # The traceback holds this frame. The cycle would keep the job's data until a collection.

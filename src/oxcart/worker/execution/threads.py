@@ -12,6 +12,7 @@ from functools import partial
 from typing import Any, Generic, TypeVar
 
 from oxcart.errors import Interrupted
+from oxcart.store.contract.interruption import this_thread
 
 Work = TypeVar("Work")
 
@@ -73,6 +74,7 @@ class Threads(Generic[Work]):
     def _serve(self) -> None:
         gate, waiting = threading.Lock(), self._work
         gate.acquire()
+        this_thread.is_interruptible = True
         while True:
             self._waking = False
             while True:
