@@ -45,7 +45,7 @@ OXCART = Contender(
     producer="-m bench.adapters.oxcart_jobs",
     worker=f"-m oxcart worker {OXCART_APP} --concurrency={{concurrency}}",
     share=1,
-    worker_choices={"concurrency": (500, 20, 50, 200, 1000, 2000)},
+    worker_choices={"concurrency": (500, 20, 50, 100, 200, 1000, 2000)},
     producer_choices=BULK,
 )
 FLOOR = Contender(

@@ -24,6 +24,7 @@ Handler = Literal[
     "waits",
     "bulk",
     "workflow",
+    "workflow_def",
 ]
 PHRASE = "Order 1187 was paid by card. "
 

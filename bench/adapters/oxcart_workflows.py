@@ -19,6 +19,17 @@ async def checkpoints(n: int, at: float, text: str) -> None:
     await job.acheckpoint(3)
 
 
+def add_one(n: int) -> int:
+    return n + 1
+
+
+def workflow_def(n: int, at: float, text: str) -> None:
+    job = current_job()
+    for name in ("first", "second", "third"):
+        n = job.step(name, add_one, n)
+    record(n - 3)
+
+
 async def long(n: int, at: float, text: str) -> None:
     """One job, whose steps are the ledger's entries."""
     job = current_job()
@@ -41,4 +52,4 @@ def waiter(app: App) -> tuple[Callable[..., Any], Callable[[int, float], object]
     return waits, go.send
 
 
-HANDLERS = (checkpoints, long)
+HANDLERS = (checkpoints, workflow_def, long)

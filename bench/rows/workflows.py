@@ -38,6 +38,13 @@ WORKFLOWS = (
         tuning=None,
     ),
     Row(
+        "steps-def",
+        "The same with plain handlers",
+        Workload(12_000, handler="workflow_def"),
+        contenders=(*OURS, POSTGRES),
+        tuning=None,
+    ),
+    Row(
         "three-checkpoints",
         "Jobs that save three checkpoints",
         Workload(24_000, handler="checkpoints"),

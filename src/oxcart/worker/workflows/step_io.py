@@ -33,13 +33,13 @@ class StepIO(Protocol):
 class AsyncIO:
     def __init__(self, client: Client, store: StepStore) -> None:
         self._client = client
-        self._submit = store.submit
+        self._store = store
 
     def call(self, call: CallFunction, is_async: bool) -> Awaitable[Any]:
         return call.function(*call.args, **call.kwargs) if is_async else _in_thread(call)
 
     def record(self, write: StepWrite) -> Awaitable[Answers]:
-        return until_answered(self._submit, write)
+        return until_answered(self._store.arecord, write)
 
     def run(self, operation: Callable[[], Operation[T]]) -> Awaitable[T]:
         return until_answered(lambda: self._client.arun(operation()))

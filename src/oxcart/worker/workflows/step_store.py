@@ -8,6 +8,7 @@ from oxcart.client.group_commit import GroupCommit
 from oxcart.client.operations import Operation
 from oxcart.client.plans import PAGE_BYTES, size_of
 from oxcart.client.steps import read_steps
+from oxcart.client.thread_group_commit import ThreadGroupCommit
 from oxcart.errors import ClaimLost, WorkflowError
 from oxcart.model.records import StoredStep
 from oxcart.store.contract.consume import Exchange, ProgressUpdate
@@ -30,7 +31,8 @@ class StepStore:
         self.blocked_loop = BlockedLoopWatch()
         self._client = client
         self._consumer = consumer
-        self.submit = GroupCommit(self._record_together, client.overlaps).submit
+        self.record = ThreadGroupCommit(self._record_together).submit
+        self.arecord = GroupCommit(self._arecord_together, client.overlaps).submit
         self._reads = GroupCommit(self._read_together, client.overlaps)
 
     async def read(self, id: str) -> list[StoredStep]:
@@ -44,14 +46,18 @@ class StepStore:
             if id in found:
                 return found[id]
 
-    def record(self, write: StepWrite) -> Answers:
-        request = RecordSteps(self._consumer, [write])
-        return _answers(request.writes, self._client.store.send(request))
-
     def update(self, update: ProgressUpdate) -> None:
         self._client.store.send(Exchange(self._consumer, [update]))
 
-    async def _record_together(self, writes: Iterator[StepWrite]) -> Answers:
+    def _record_together(self, writes: Iterator[StepWrite]) -> Answers:
+        request = self._request_for(writes)
+        return _answers(request.writes, self._client.store.send(request))
+
+    async def _arecord_together(self, writes: Iterator[StepWrite]) -> Answers:
+        request = self._request_for(writes)
+        return _answers(request.writes, await self._client.store.asend(request))
+
+    def _request_for(self, writes: Iterator[StepWrite]) -> RecordSteps:
         request, weight, size = RecordSteps(self._consumer, []), 0, 0
         for write in writes:
             request.writes.append(write)
@@ -65,7 +71,7 @@ class StepStore:
                 size += len(write.error.traceback)
             if weight >= MOST_IN_A_REQUEST or size >= PAGE_BYTES:
                 break
-        return _answers(request.writes, await self._client.store.asend(request))
+        return request
 
     async def _read_together(
         self, ids: Iterator[str]
