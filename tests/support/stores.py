@@ -125,13 +125,12 @@ class Driver:
         self._joined.add(consumer)
         return self.send(Renew(consumer, lease, info, join=True))
 
-    def exchange(self, limit=1000, consumer="h", queues=None, exclude=()):
+    def exchange(self, limit=1000, consumer="h", queues=None, exclude=(), **more):
         if consumer not in self._joined:
             self.join(consumer)
         self._number += 1
-        reply = self.send(
-            Exchange(consumer, fetch=Fetch(self._number, limit, queues, 0, [*exclude], self.bulk))
-        )
+        fetch = Fetch(self._number, limit, queues, 0, [*exclude], self.bulk, **more)
+        reply = self.send(Exchange(consumer, fetch=fetch))
         if reply.claims:
             for id, record in zip(reply.claims.ids, reply.claims.records, strict=True):
                 self.claims[id] = consumer, self._number, record.queue, reply.now

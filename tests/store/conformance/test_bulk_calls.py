@@ -100,7 +100,7 @@ def test_a_groups_retries_do_not_run_as_two_calls(store):
 def test_a_fetch_is_bounded_and_its_calls_are_full(store):
     store.bulk = {"q": {"t": Bulk(100, 500)}}
     store.add(*(ids := numbered(700)))
-    assert [store.fetch(20), store.fetch(20)] == [ids[:500], ids[500:]]
+    assert [store.fetch(20, enough_jobs=450) for _ in range(2)] == [ids[:500], ids[500:]]
 
 
 def test_a_job_that_a_debounce_moved_to_another_queue_joins_no_call_of_its_first(store):

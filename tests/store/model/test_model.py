@@ -189,6 +189,7 @@ class Stores(RuleBasedStateMachine):
             if make.chance(0.4):
                 tasks = {"t": Bulk(make.pick([2, 3, 5]), make.pick([0, *SPANS, 5000]))}
                 request.fetch.bulk = dict.fromkeys(["q", "r"], tasks)
+                request.fetch.enough_jobs = make.pick([4, 1000, 1000])
         self.send(request)
 
     def record_steps(self):

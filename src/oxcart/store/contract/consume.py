@@ -6,6 +6,7 @@ from msgspec import field
 
 from oxcart.model.plans import Plan
 from oxcart.model.records import Failure, LogLine, Metadata, Record, Value
+from oxcart.store.contract.limits import PAGE
 from oxcart.store.contract.store import Request
 
 
@@ -73,7 +74,7 @@ class Bulk(Value, array_like=True):
 
     A call counts once towards a fetch's limit and towards concurrency, and by its jobs towards
     rates. Jobs that cannot fill a call are delayed until `wait` after the first was due, and join
-    any call that starts sooner. A fetch ends early once it has BULK_FETCH jobs.
+    any call that starts sooner.
     """
 
     size: int
@@ -105,6 +106,8 @@ class Fetch(Value):
     while a queue that it serves is due and has a concurrency limit, a rate or bulk tasks. Its
     reply leaves out all large values. The consumer hands those jobs back, and fetches them when it
     has free slots."""
+    enough_jobs: int = PAGE
+    """With `bulk`: no further call begins once the fetch has this many jobs."""
 
 
 class ClaimedJobs(Value):

@@ -70,8 +70,6 @@ REDRIVEN = " redriven"
 """Added to a member's id to name its result after a redrive, if its batch is `sealed`."""
 LIMIT_BUCKETS = 100
 """A shared limit's window is logged in this many parts, which bounds the size of its state."""
-BULK_FETCH = 500
-"""A fetch begins no further bulk call once it has this many jobs."""
 BULK_LOOK_AHEAD = 500
 """How many other jobs a fetch looks past to fill a bulk call."""
 BULK_READ = 128

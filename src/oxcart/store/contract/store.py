@@ -51,7 +51,8 @@ class Capabilities:
     min_fetch: int = 1
     """A worker divides its free slots between two fetches only down to this size."""
     max_fetch: int = 400
-    """A fetch of 400, with a full report beside it, blocks Redis for well under 10 ms."""
+    """The most jobs that a worker asks for at once, whether for slots or for bulk calls. A fetch of
+    400, with a full report beside it, blocks Redis for well under 10 ms."""
 
 
 class Store(Protocol):

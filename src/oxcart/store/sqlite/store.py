@@ -43,6 +43,7 @@ class SqliteStore(SqlStore):
             needs_proxy=True,
             file=str(path or ""),
             max_unbatched=PAGE,
+            max_fetch=PAGE,
             min_fetch=40 if path else 1,  # Each exchange with a file pays for a sync.
         )
         # SQLite keeps its log beside the real file, and every process must use the same notifier.

@@ -55,7 +55,8 @@ class Consumer:
         self.on_hold: Callable[[], None] = lambda: None
         """Called when an outcome holds its job's queue or group."""
         self._app_context = app_context
-        self._max_unbatched = app_context.client.store.capabilities.max_unbatched
+        sizes = app_context.client.store.capabilities
+        self._max_unbatched, self._max_fetch = sizes.max_unbatched, sizes.max_fetch
         self._open = ConsumerReport(id, self._max_unbatched)
         self._full: deque[ConsumerReport] = deque()
         self._sending: set[ConsumerReport] = set()
@@ -148,7 +149,7 @@ class Consumer:
         token = self._next_token + (is_ahead(self._next_token) != ahead)
         self._next_token = token + 1
         self._awaited_tokens.add(token)
-        return Fetch(token, limit, queues, wait, list(exclude), self.bulk, ahead)
+        return Fetch(token, limit, queues, wait, list(exclude), self.bulk, ahead, self._max_fetch)
 
     def next_report(self) -> ConsumerReport:
         """The next report to pass to `exchange`."""

@@ -66,7 +66,9 @@ class BulkSlots:
                 self._actions.interrupt(self.by_job[job.id].call, "lost")
                 self._consumer.record(job.claim, outcomes.snoozed(job.claim, AFTER_LOST_CALL_MS))
             else:
-                alike.setdefault((record.queue, record.task, job.group or ""), []).append(job)
+                alike.setdefault((record.queue, record.task, job.claim.metadata.group), []).append(
+                    job
+                )
         for (queue, task, _), jobs in alike.items():
             if task not in self._consumer.bulk.get(queue, ()):
                 self.declare(queue)
@@ -138,11 +140,11 @@ class BulkSlots:
 
     def _give_results(self, slot: _Slot, results: Sequence[object] | None) -> None:
         call, now = slot.call, monotonic()
-        began = call.began + (call.reservations.waited / 1000 if call.reservations else 0)
+        began = min(call.began + (call.reservations.waited / 1000 if call.reservations else 0), now)
         for job, result in zip(call.members, results or [None] * len(call.members), strict=True):
             if slot.jobs.pop(job.id, None):
                 del self.by_job[job.id]
-                job.began = min(began, now)
+                job.began = began
                 if isinstance(result, BaseException):
                     for observe in self._state.app_context.registry.returned_error_observers:
                         observe(job, result)

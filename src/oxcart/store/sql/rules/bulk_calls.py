@@ -9,9 +9,8 @@ from msgspec import Struct
 
 from oxcart.model.records import Record
 from oxcart.store.contract.bookkeeping import KeyEntry, StoredMetadata
-from oxcart.store.contract.consume import Bulk
+from oxcart.store.contract.consume import Bulk, Fetch
 from oxcart.store.contract.limits import (
-    BULK_FETCH,
     BULK_LOOK_AHEAD,
     BULK_READ,
     BULK_RETRY_WAIT,
@@ -65,12 +64,13 @@ class _Call:
 
 class CallBuilder:
     def __init__(
-        self, tx: Transaction, queue: str, tasks: dict[str, Bulk], read: ReadJobs, any_resting: bool
+        self, tx: Transaction, queue: str, fetch: Fetch, read: ReadJobs, any_resting: bool
     ) -> None:
         self.calls = 0
         self.bare_records: list[Record] = []
         """The records of the popped jobs that have no metadata, which need no second read."""
-        self._tx, self._queue, self._tasks, self._read = tx, queue, tasks, read
+        self._tx, self._queue, self._read = tx, queue, read
+        self._tasks, self._enough = fetch.bulk[queue], fetch.enough_jobs
         self._any_resting = any_resting
         self._limits = limits_of(tx, queue)
         self._running = RunningCalls(tx, queue)
@@ -97,7 +97,7 @@ class CallBuilder:
         return self._popped._replace(more=bool(count_turns(tx, queue, 1)))
 
     def _may_go_on(self, slots: int) -> bool:
-        has_room = self.calls < slots and len(self._popped.ids) < BULK_FETCH
+        has_room = self.calls < slots and len(self._popped.ids) < self._enough
         return has_room and self._rate_room > 0 and self._work < 2 * PAGE
 
     def _take_turn(self, group: str, share: int, slots_used: int) -> bool:
@@ -125,7 +125,7 @@ class CallBuilder:
         for _, alike in groupby(jobs, _decides_kind):
             for job in alike:
                 kind, size = job.kind, self._size_of(job)
-                if kind not in unfilled and len(calls) < share and planned < BULK_FETCH:
+                if kind not in unfilled and len(calls) < share and planned < self._enough:
                     calls.append(unfilled.setdefault(kind, _Call(kind)))
                     planned += size
                 if call := unfilled.get(kind):
@@ -137,7 +137,7 @@ class CallBuilder:
                 else:
                     skipped += 1
                     self._work += 1
-                may_begin = len(calls) < share and planned < BULK_FETCH
+                may_begin = len(calls) < share and planned < self._enough
                 if skipped == BULK_LOOK_AHEAD or not (unfilled or may_begin):
                     return calls
         return calls
@@ -249,7 +249,7 @@ class CallBuilder:
         query = f"""SELECT CAST(json_group_object(id, place) AS TEXT) FROM (
             SELECT id, place FROM {source} ORDER BY place LIMIT ? OFFSET ?
         ) AS head"""
-        offset, count = 0, calls
+        offset, count = 0, min(calls, self._enough)
         while True:
             places = decode(self._tx.value(query, *values, count, offset) or "{}", dict[str, int])
             yield (jobs := self._described(places))
@@ -257,7 +257,7 @@ class CallBuilder:
                 return
             # The next jobs are most likely of the same task.
             offset += count
-            count = max(min(calls * self._size_of(jobs[-1]), BULK_FETCH) - offset, BULK_READ)
+            count = max(min(calls * self._size_of(jobs[-1]), self._enough) - offset, BULK_READ)
 
     def _described(self, places: dict[str, int]) -> list[_Job]:
         if not places:

@@ -8,7 +8,7 @@ from typing import TypeVar
 from oxcart.model.records import Metadata, Record
 from oxcart.store.contract.bookkeeping import StoredMetadata
 from oxcart.store.contract.consume import ClaimedJobs, Fetch
-from oxcart.store.contract.limits import BULK_FETCH, FETCH_BYTES, PAGE
+from oxcart.store.contract.limits import FETCH_BYTES, PAGE
 from oxcart.store.sql.rows import UNLIMITED, decode, encode
 from oxcart.store.sql.rules.bulk_calls import CallBuilder
 from oxcart.store.sql.rules.finish import end_cancelled
@@ -182,7 +182,7 @@ class _FetchState:
         tx = self.tx
         if tasks := self.fetch.bulk.get(queue):
             read = partial(read_for_claim, tx, queue, kind=dict[str, StoredMetadata])
-            builder = CallBuilder(tx, queue, tasks, read, any_resting)
+            builder = CallBuilder(tx, queue, self.fetch, read, any_resting)
             popped, slots, bare_records = builder.pop(limit), builder.calls, builder.bare_records
         else:
             popped, slots, bare_records = pop_ready(tx, queue, limit, any_resting), limit, []
@@ -203,7 +203,7 @@ class _FetchState:
             self.claims.ids += started.ids
             self.claims.records += started.records
             self.claims.metadata |= started.metadata
-        if tasks and len(self.claims.ids) >= BULK_FETCH:
+        if tasks and len(self.claims.ids) >= self.fetch.enough_jobs:
             self.slots_left = 0
         # A job that did not start may have given its group's slot to another.
         return size, popped.more or size < len(popped.ids)

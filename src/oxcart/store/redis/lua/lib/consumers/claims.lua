@@ -65,7 +65,8 @@ local function start_jobs(queue, limit, any_resting, claims, bulk)
     end
   end
   add_scored(key('running', queue), ids, now)
-  claims.slots_left = bulk and #claims.ids >= BULK_FETCH and 0 or claims.slots_left - math.min(#ids, calls or limit)
+  local has_enough = bulk and #claims.ids >= (request.fetch.enough_jobs or PAGE)
+  claims.slots_left = has_enough and 0 or claims.slots_left - math.min(#ids, calls or limit)
   local rate = lib.queues.limits(queue).rate
   if rate then lib.rates.log_starts(queue, rate, #ids) end
   -- A job that did not start may have given its group's slot to another.

@@ -3,6 +3,8 @@
 -- A job here is { id, due, group, has_slot, kind, packed, is_gathered }. The jobs of a call have one kind:
 -- the same task and group, and all or none of them have the group's slots. A Bulk is { size, wait }.
 
+local enough_jobs = request.fetch.enough_jobs or PAGE
+
 -- The state of one `M.pop`.
 local queue, tasks, limits, any_resting, popped, popped_records, took_slot, calls_made, rate_room, work
 
@@ -56,7 +58,7 @@ local function calls_at_head(group, share)
     local ids = call('ZRANGE', ready_list(group), offset, offset + count - 1)
     for _, job in ipairs(described(ids)) do
       local jobs = unfilled[job.kind]
-      if not jobs and #calls < share and planned < BULK_FETCH then
+      if not jobs and #calls < share and planned < enough_jobs then
         local bulk = bulk_of(job)
         jobs = { size = bulk and bulk[1] or 1 }
         calls[#calls + 1], unfilled[job.kind], planned = jobs, jobs, planned + jobs.size
@@ -67,7 +69,7 @@ local function calls_at_head(group, share)
         jobs[count_now] = job
         if count_now == jobs.size then
           unfilled[job.kind] = nil
-          if not (#calls < share and planned < BULK_FETCH or next(unfilled)) then return calls end
+          if not (#calls < share and planned < enough_jobs or next(unfilled)) then return calls end
         end
       else
         skipped = skipped + 1
@@ -186,7 +188,7 @@ local function take_turn(group, share)
 end
 
 local function may_go_on(slots)
-  return calls_made < slots and #popped < BULK_FETCH and rate_room > 0 and work < 2 * PAGE
+  return calls_made < slots and #popped < enough_jobs and rate_room > 0 and work < 2 * PAGE
 end
 
 local function take_turns(slots)
