@@ -3,6 +3,7 @@
 from playwright.sync_api import expect
 
 from oxcart import Batch, Pipeline, current_job
+from oxcart.web.dashboard.members import members_of
 from tests.web.dashboard.operator import confirm, expect_notice, press
 from tests.web.dashboard.shop import drain
 
@@ -38,6 +39,13 @@ def test_a_pipeline_shows_what_it_is_stuck_on_and_its_sixth_step(page, shop):
         page.set_viewport_size({"width": width, "height": 720})
         page.goto(f"/flows/{long.id}")
         expect(page.locator(".node.dead")).to_be_in_viewport(ratio=1)
+
+
+def test_steps_that_end_while_a_flows_page_is_read_are_shown(shop):
+    flow = Pipeline(shop.echo.call("hi"), shop.echo).enqueue()
+    read_first = shop.admin.flow(flow.id)
+    drain(shop)
+    assert [member.state for member in members_of(shop.admin, read_first)] == ["done", "done"]
 
 
 def test_a_batch_whose_callback_died_has_not_succeeded(page, shop):

@@ -23,15 +23,18 @@ class FlowMember(NamedTuple):
 
 def members_of(admin: Admin, flow: FlowInfo) -> list[FlowMember]:
     """In the order in which they started. A redriven job appears once, as it is now."""
+    listed = admin.page(JobFilter(flow=flow.id), limit=MOST_LISTED).items
+    # A job that ended after `flow` was read is neither in its trail nor in the list.
+    trail = (*flow.trail, *admin.flow(flow.id).trail)
     members = {
         s.job: FlowMember(s.job, s.task, s.state, s.started_at, s.finished_at, s.failures, s.remark)
-        for s in flow.trail
+        for s in trail
     }
     # The trail does not hear of a redrive until the job ends again, nor ever of a delete.
     died = [id for id, member in members.items() if member.state == "dead"]
     members |= {id: members[id]._replace(state="deleted") for id in died}
-    listed = admin.page(JobFilter(flow=flow.id), limit=MOST_LISTED).items
-    for job in (*listed, *admin.jobs(ids=died)):
+    unfinished = [j for j in listed if j.id not in members or members[j.id].state != "done"]
+    for job in (*unfinished, *admin.jobs(ids=died)):
         members[job.id] = as_member(job)
     return sorted(members.values(), key=lambda m: (not m.started_at, m.started_at or 0, m.id))
 

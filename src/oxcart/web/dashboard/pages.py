@@ -62,9 +62,9 @@ def flows(view: Reader, cursor: str = "") -> Response:
 def flow(view: Reader, id: str) -> Response:
     try:
         flow = view.admin.flow(id)
+        members = members_of(view.admin, flow)
     except JobNotFound:
         return view.page("gone.html", 404, kind="flow", id=id)
-    members = members_of(view.admin, flow)
     return view.page(
         "flow.html",
         flow=flow,
