@@ -9,7 +9,8 @@ from bench import measures
 from bench.measures import MB, Figures
 from bench.trial import Trial
 
-IDLE_SECONDS = 2
+IDLE_SECONDS = 10
+"""Linux counts CPU time in ticks of 10 ms, so this resolves a tenth of a percent."""
 SAMPLE = 1 / 20
 """The part of a long workflow's steps, at each end, that stands for the first or the last."""
 

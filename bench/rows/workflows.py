@@ -14,7 +14,8 @@ def against_own(row: str, must: float, aim: float | None = None) -> tuple[Target
 WAITING = Row(
     "waiting",
     "Store space for a waiting workflow",
-    Workload(20_000, same_size=True, handler="waits", seconds=2),
+    # The first third, which is not counted, must fill SQLite's page cache of 16 MB.
+    Workload(100_000, same_size=True, handler="waits"),
     tuple(Target(1000, level="aim", subject=name) for name in OURS),
     OURS,
     workflow_measures.waiting,
