@@ -61,14 +61,12 @@ class BulkSlots:
         alike: dict[tuple[str, str, str], list[BulkJob]] = {}
         claimed, self.claimed = self.claimed, []
         for job in claimed:
-            record = job.claim.record
+            record, group = job.claim.record, job.claim.metadata.group
             if job.id in self.by_job:
                 self._actions.interrupt(self.by_job[job.id].call, "lost")
                 self._consumer.record(job.claim, outcomes.snoozed(job.claim, AFTER_LOST_CALL_MS))
             else:
-                alike.setdefault((record.queue, record.task, job.claim.metadata.group), []).append(
-                    job
-                )
+                alike.setdefault((record.queue, record.task, group), []).append(job)
         for (queue, task, _), jobs in alike.items():
             if task not in self._consumer.bulk.get(queue, ()):
                 self.declare(queue)
