@@ -19,6 +19,8 @@ from tests.support.waiting import wait_until
 ROOT = Path(__file__).parents[2]
 CONCURRENCY = 50
 STYLES = ("blocking", "async")
+NOTICES_LOST_LEASE = 2.0
+"""Seconds. A supervisor renews its leases twice a second."""
 
 
 class Fleet:
@@ -130,9 +132,10 @@ class Fleet:
         _signal_each(pids, signal.SIGSTOP)
         try:
             time.sleep(leases * self._plan.lease)
-            return _family(psutil.Process(pids[0])) if leases > 1 else None
+            family = _family(psutil.Process(pids[0]))
         finally:
             _signal_each(pids, signal.SIGCONT)
+        return _with_latecomers(family) if leases > 1 else None
 
     def _runner_of(self, worker):
         """One that has run a job, since three runners that die at their start end the worker."""
@@ -169,6 +172,19 @@ class Fleet:
 
 def _family(process):
     return [process.pid, *(child.pid for child in process.children(recursive=True))]
+
+
+def _with_latecomers(family):
+    """Until a thawed supervisor learns that its lease is lost, and kills its runner, it may start
+    processes for the suspects that it held when it was frozen."""
+    found, deadline = set(family), time.monotonic() + NOTICES_LOST_LEASE
+    while time.monotonic() < deadline:
+        now = _family(psutil.Process(family[0]))
+        if not any(map(_is_alive, family[1:])):
+            break
+        found.update(now)
+        time.sleep(0.01)
+    return found
 
 
 def _is_alive(pid):
