@@ -131,6 +131,8 @@ async def test_cancelling_reaches_only_the_children_that_it_created(app):
     assert joined == shared.id
     states = app.job(own).info().state, app.flow(flow).info().state, shared.info().state
     assert states == ("cancelled", "cancelled", "ready")
+    reasons = [step.error for step in job.info().steps]
+    assert reasons == [None, None, "only the wait was cancelled, not the child"]
     with pytest.raises(JobCancelled):
         await job.aresult()
 

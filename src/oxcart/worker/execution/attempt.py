@@ -31,9 +31,10 @@ from oxcart.worker.claims.report import ConsumerReport
 from oxcart.worker.execution.handoff import Handoff
 from oxcart.worker.execution.reservations import OUTSIDE_STEP, JobAcquirer, Reservations
 from oxcart.worker.outages import block_until_answered, until_answered
-from oxcart.worker.workflows.branches import Parents, running_step
+from oxcart.worker.workflows.branches import running_step
 from oxcart.worker.workflows.step_io import AsyncIO, BlockingIO
 from oxcart.worker.workflows.step_store import StepStore
+from oxcart.worker.workflows.stuck_branches import Parents
 from oxcart.worker.workflows.workflow import Workflow
 
 Interruption = Literal["timeout", "cancel", "stop", "restart", "lost"]

@@ -1,33 +1,37 @@
-"""Decides when no branch of an async handler can advance, so that the handler may unwind.
+"""Keeps the branches of an async handler in an order that each later pass can repeat.
 
-A branch is an asyncio task that the handler started, as `gather` and `TaskGroup` do. It is stuck
-if it is in one of the workflow's waits, if it only waits for branches of its own, or if it waits
-for a lock or semaphore that a branch in one of those waits is using.
+A branch is an asyncio task that the handler started, as `gather` and `TaskGroup` do. Three rules
+apply to branches:
+
+1. The handler unwinds only when no branch can advance.
+2. A branch learns of a failure only when no step is running, and after the steps that came before
+   it on earlier passes. So the handler always finds the same work to undo.
+3. New work waits while recorded steps are replayed, and while a failure is on its way. So a branch
+   that the failure cancels starts nothing, on this pass or a later one.
 """
 
 import asyncio
-import inspect
-from collections.abc import Callable, Iterator
+import logging
+from collections.abc import Callable
 from contextvars import ContextVar
-from types import FrameType
-from typing import Any
-from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
 from oxcart.errors import Suspended
+from oxcart.model.records import StoredStep
+from oxcart.worker.workflows.history import History
+from oxcart.worker.workflows.stuck_branches import Parents, Task, advancing_branch
 
-Task = asyncio.Task[Any]
-Parents = WeakKeyDictionary[Task, Task | None]
+log = logging.getLogger("oxcart.worker")
 
 PATIENCE = 10.0
-"""Seconds for which a branch that awaits something outside any step holds up the unwinding. It may
+"""Seconds for which a branch that awaits something outside any step holds up the others. It may
 be a library's background task, which would never end."""
 CHECK_EVERY = 0.01
 SETTLING_TURNS = 8
 """A branch's end takes some turns of the loop to reach the branch that waits for it."""
-JOINS = {"__aexit__", "_aexit", "_wait", "_wait_for_one", "wait_for"}
-"""The functions of asyncio in which a task waits for other tasks."""
+
+Unwind = Callable[[], object]
 
 
 class RunningStep(Struct, gc=False):
@@ -41,45 +45,64 @@ running_step: ContextVar[RunningStep | None] = ContextVar("oxcart_step", default
 
 
 class Branches:
-    def __init__(self, main: object, parents: Callable[[], Parents | None]) -> None:
+    def __init__(
+        self, main: object, parents: Callable[[], Parents | None], history: History
+    ) -> None:
+        self.holds_new_work = not history.is_replayed()
+        self.failed: list[Task] = []
+        """The branches that have been told of a failure."""
         self._main = main
         self._parents = parents
+        self._history = history
+        self._depth = 1
         self._busy: set[Task] = set()
-        self._parked: dict[Task, asyncio.Future[None]] = {}
+        self._stopped: dict[Task, asyncio.Future[None]] = {}
+        """The branches that are in a wait, or that wait to start or to fail."""
+        self._starting: set[Task] = set()
+        self._failing: dict[Task, StoredStep] = {}
         self._watcher: asyncio.Handle | None = None
 
     def enter(self) -> Task:
         """The current branch begins a step, or a wait's request to the store."""
-        task = asyncio.current_task()
-        assert task
+        task = _current_task()
         self._busy.add(task)
+        if task is not self._main:
+            self._note_depth(task)
         return task
 
-    def leave(self, task: Task, unwind: Callable[[], object]) -> None:
+    def leave(self, task: Task, unwind: Unwind) -> None:
         self._busy.discard(task)
-        if self._parked:
+        if self._stopped:
             self._watch(task.get_loop(), unwind)
 
-    async def park(self, task: Task, unwind: Callable[[], object]) -> None:
+    async def park(self, task: Task, unwind: Unwind) -> None:
         """Never returns: it raises Suspended once `unwind` has been called, or is cancelled."""
         if task is self._main and not self._parents():
             unwind()
             raise Suspended
-        self._parked[task] = task.get_loop().create_future()
-        # Nothing may be left to await this branch, and asyncio would log its exception.
-        task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
-        self._watch(task.get_loop(), unwind)
+        await self._stop(task, unwind)
+
+    async def wait_to_start(self, unwind: Unwind) -> None:
+        self._starting.add(task := _current_task())
         try:
-            await self._parked[task]
+            await self._stop(task, unwind)
         finally:
-            del self._parked[task]
+            self._starting.remove(task)
+
+    async def wait_to_fail(self, task: Task, step: StoredStep, unwind: Unwind) -> None:
+        self._failing[task], self.holds_new_work = step, True
+        try:
+            await self._stop(task, unwind)
+        finally:
+            del self._failing[task]
+        self.failed.append(task)
 
     def occupies_loop(self) -> bool:
         """Whether the event loop is inside one of the steps. Any thread may ask."""
         return any(asyncio.current_task(task.get_loop()) is task for task in self._busy.copy())
 
     def release(self) -> None:
-        for future in self._parked.values():
+        for future in self._stopped.values():
             if not future.done():
                 future.set_exception(Suspended())
 
@@ -87,18 +110,41 @@ class Branches:
         """The handler has ended, so the branches that it left behind must not go on."""
         if self._watcher:
             self._watcher.cancel()
-        if self._busy or self._parked:
-            for task in (*self._busy, *self._parked):
+        if self._busy or self._stopped:
+            for task in (*self._busy, *self._stopped):
                 task.cancel()
 
-    def _watch(self, loop: asyncio.AbstractEventLoop, unwind: Callable[[], object]) -> None:
+    def _note_depth(self, task: Task | None) -> None:
+        depth, parents = 0, self._parents()
+        while parents and task and task in parents:
+            depth, task = depth + 1, parents[task]
+        self._depth = max(self._depth, depth)
+
+    async def _stop(self, task: Task, unwind: Unwind) -> None:
+        self._stopped[task] = task.get_loop().create_future()
+        self._watch(task.get_loop(), unwind)
+        try:
+            await self._stopped[task]
+        except Suspended:
+            # Nothing may be left to await this branch, and asyncio would log its exception.
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            raise
+        finally:
+            del self._stopped[task]
+
+    def _watch(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
         def check(turns: int) -> None:
-            if self._busy or not self._parked:
+            if self._busy or not self._stopped:
                 return
-            if turns == SETTLING_TURNS or loop.time() > give_up_at:
-                unwind()
-            elif self._are_stuck():
+            if turns == SETTLING_TURNS * self._depth:
+                self._advance(loop, unwind)
+            elif self._has_a_turn_to_give() or not (
+                other := advancing_branch(self._main, self._parents(), self._stopped)
+            ):
                 self._watcher = loop.call_soon(check, turns + 1)
+            elif loop.time() > give_up_at:
+                _warn_of(other)
+                self._advance(loop, unwind)
             else:
                 self._watcher = loop.call_later(CHECK_EVERY, check, 0)
 
@@ -107,46 +153,40 @@ class Branches:
         give_up_at = loop.time() + PATIENCE
         self._watcher = loop.call_soon(check, 0)
 
-    def _are_stuck(self) -> bool:
-        live = {task: parent for task, parent in (self._parents() or {}).items() if not task.done()}
-        if isinstance(self._main, asyncio.Task):
-            live[self._main] = None
-        parents = set(live.values())
-        others = [
-            task
-            for task in live
-            if task not in self._parked and not (task in parents and _joins(task))
-        ]
-        wanted = {id(_awaited_lock(task)) for task in others}
-        if not wanted or id(None) in wanted:
-            return not wanted
-        # asyncio does not say who holds a lock. One that the pass made is among its branches'
-        # variables, and a module's, which other jobs may release, is not.
-        frames = (frame for task in self._parked for frame in _frames(task))
-        return wanted <= {id(value) for frame in frames for value in frame.f_locals.values()}
+    def _has_a_turn_to_give(self) -> bool:
+        if self._failing:
+            return any(map(self._history.is_replayed_up_to, self._failing.values()))
+        return bool(self._starting) and self._history.is_replayed()
+
+    def _advance(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
+        history, failing = self._history, self._failing
+        if not (failing or self._starting):
+            unwind()
+            return
+        if not self._has_a_turn_to_give():
+            history.skip_unreached()  # As when a deploy has removed a step.
+        if failing:
+            tasks = [task for task, step in failing.items() if history.is_replayed_up_to(step)]
+            tasks.sort(key=lambda task: history.rank_of(failing[task]))
+        else:
+            tasks = [task for task in self._stopped if task in self._starting]
+            self.holds_new_work = False
+        for task in tasks:
+            if not self._stopped[task].done():
+                self._stopped[task].set_result(None)
+        self._watch(loop, unwind)
 
 
-def _frames(task: Task) -> Iterator[FrameType]:
-    """The frames of the coroutines that the task is in, outermost first."""
-    inner: Any = task.get_coro()
-    while inspect.iscoroutine(inner) and inner.cr_frame:
-        yield inner.cr_frame
-        inner = inner.cr_await
+def _current_task() -> Task:
+    task = asyncio.current_task()
+    assert task
+    return task
 
 
-def _asyncio_frame(task: Task) -> FrameType | None:
-    """The function of asyncio's own in which the task waits, if it waits in one."""
-    frames = list(_frames(task))
-    is_asyncio = frames and frames[-1].f_globals.get("__name__", "").startswith("asyncio.")
-    return frames[-1] if is_asyncio else None
-
-
-def _joins(task: Task) -> bool:
-    """Whether the task awaits other tasks. I/O and timers end in other functions of asyncio."""
-    frame = _asyncio_frame(task)
-    return frame is None or frame.f_code.co_name in JOINS
-
-
-def _awaited_lock(task: Task) -> object:
-    frame = _asyncio_frame(task)
-    return frame.f_locals.get("self") if frame and frame.f_code.co_name == "acquire" else None
+def _warn_of(task: Task) -> None:
+    log.warning(
+        "%s() has awaited something outside any step for %g s, so the workflow goes on without "
+        "it; put slow work in a step",
+        getattr(task.get_coro(), "__qualname__", "a task"),
+        PATIENCE,
+    )

@@ -57,7 +57,7 @@ async def call_function(workflow: "Workflow", io: StepIO, call: CallFunction) ->
             if workflow.app_context.registry.step_observers:
                 value = await _observed(workflow, io, call, returns)
             else:
-                value = await io.call(call, returns.is_async)
+                value = await io.call(attempt, call, returns.is_async)
         finally:
             del workflow.running[name]
             running_step.reset(token)
@@ -86,7 +86,7 @@ async def _observed(
     with ExitStack() as stack:
         for observer in workflow.app_context.registry.step_observers:
             stack.enter_context(observer(workflow.attempt, call.name))
-        return await io.call(call, returns.is_async)
+        return await io.call(workflow.attempt, call, returns.is_async)
 
 
 def _not_a_function(call: CallFunction) -> ConfigError:

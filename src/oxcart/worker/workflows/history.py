@@ -1,5 +1,6 @@
 """What a job's earlier passes recorded, and what this pass has added to it."""
 
+import math
 from collections.abc import Iterator
 
 from oxcart.errors import WorkflowError
@@ -19,16 +20,14 @@ class History:
         self._used: set[str] = set()
         self._cleared: set[int] = set()
         """The numbers of the failures that a redrive has cleared."""
-        self._followed: set[int] = set()
-        """The numbers of the failures after which a step began."""
+        self._followers: dict[int, int] = {}
+        """From the number of a failure to that of the first step that began after it."""
         self._unfollowed: list[int] = []
-        self._raised: dict[int, tuple[BaseException, int]] = {}
-        for step in steps:
-            self.add(step)
-            self._last_number = max(self._last_number, step.number)
-            self._followed.update(step.follows)
-        if escaped:
-            self._cleared = set(escaped).intersection(step.number for step in steps)
+        self._raised: dict[int, tuple[BaseException, StoredStep]] = {}
+        self._unreached: list[StoredStep] = []
+        """What earlier passes recorded and this one has yet to reach, the latest first."""
+        if steps:
+            self._load(sorted(steps, key=lambda step: step.number, reverse=True), escaped)
         self._count = len(self._steps)
 
     def use(self, name: str, kind: StepKind) -> StoredStep | None:
@@ -59,6 +58,28 @@ class History:
     def is_cleared(self, step: StoredStep) -> bool:
         return step.number in self._cleared
 
+    def is_new_work(self, name: object) -> bool:
+        """Whether reaching this name may call a function or start a wait."""
+        step = self._steps.get(name) if isinstance(name, str) else None
+        return step is None or step.state == "retrying" or self.is_cleared(step)
+
+    def is_replayed(self, before: float = math.inf) -> bool:
+        """Whether this pass has reached the recorded steps, or those with a number below this."""
+        unreached = self._unreached
+        while unreached and unreached[-1].name in self._used:
+            unreached.pop()
+        return not unreached or unreached[-1].number >= before
+
+    def is_replayed_up_to(self, failure: StoredStep) -> bool:
+        return self.is_replayed(self._followers.get(failure.number, math.inf))
+
+    def skip_unreached(self) -> None:
+        self._unreached.clear()
+
+    def rank_of(self, failure: StoredStep) -> tuple[float, int, int]:
+        """Sorts failures into the order in which the handler first saw them."""
+        return self._followers.get(failure.number, math.inf), failure.finished_at, failure.number
+
     def begin(self, name: str, kind: StepKind, now: int) -> StoredStep:
         """A step that is not recorded yet, or that replaces a cleared failure."""
         self._count += name not in self._steps
@@ -71,9 +92,11 @@ class History:
             self.require_room(name, 0)
         self._last_number += 1
         step = StoredStep(name, kind, "waiting", self._last_number, started_at=now)
+        if cleared := self._steps.get(name):
+            step.follows = cleared.follows
         if self._unfollowed:
-            step.follows, self._unfollowed = tuple(self._unfollowed), []
-            self._followed.update(step.follows)
+            self._followers |= dict.fromkeys(self._unfollowed, step.number)
+            step.follows, self._unfollowed = (*step.follows, *self._unfollowed), []
         return step
 
     def require_room(self, name: str, value_bytes: int) -> None:
@@ -93,18 +116,29 @@ class History:
 
     def raising(self, error: Exception, step: StoredStep) -> Exception:
         """Remember which step's recorded failure this error reports, and return the error."""
-        self._raised[id(error)] = error, step.number
-        if step.number not in self._followed:
+        self._raised[id(error)] = error, step
+        if step.number not in self._followers:
             self._unfollowed.append(step.number)
         return error
 
-    def failures_in(self, error: BaseException) -> set[int]:
-        """The numbers of the recorded failures that left the handler as this error."""
-        return {self._raised[id(leaf)][1] for leaf in _leaves(error) if id(leaf) in self._raised}
+    def failures_in(self, error: BaseException | None) -> list[StoredStep]:
+        """The recorded failures that this error reports."""
+        return [self._raised[id(leaf)][1] for leaf in _leaves(error) if id(leaf) in self._raised]
 
-    def to_clear(self, failures: set[int]) -> tuple[int, ...]:
-        """The failures for a redrive to retry: not those that a later step may have undone."""
-        return tuple(sorted(self._cleared | (failures - self._followed)))
+    def to_clear(self, failures: list[StoredStep]) -> tuple[int, ...]:
+        """What a redrive starts afresh: not the failures that a later step may have undone."""
+        escaped = {step.number for step in failures} - self._followers.keys()
+        retrying = {step.number for step in self._steps.values() if step.state == "retrying"}
+        return tuple(sorted(self._cleared | escaped | retrying))
+
+    def _load(self, latest_first: list[StoredStep], escaped: tuple[int, ...]) -> None:
+        for step in latest_first:
+            self.add(step)
+            if step.follows:
+                self._followers |= dict.fromkeys(step.follows, step.number)
+        self._last_number = latest_first[0].number
+        self._cleared = set(escaped).intersection(step.number for step in latest_first)
+        self._unreached = [step for step in latest_first if not self.is_new_work(step.name)]
 
 
 def _size_of(step: StoredStep) -> int:
@@ -112,7 +146,7 @@ def _size_of(step: StoredStep) -> int:
     return len(step.name) + len(value if value.isascii() else value.encode())
 
 
-def _leaves(error: BaseException) -> Iterator[BaseException]:
+def _leaves(error: BaseException | None) -> Iterator[BaseException | None]:
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
             yield from _leaves(inner)

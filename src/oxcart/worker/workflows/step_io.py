@@ -9,20 +9,28 @@ An outage spends no attempt: a request is repeated until the job is interrupted.
 import asyncio
 import inspect
 from collections.abc import Awaitable, Callable, Coroutine
-from typing import Any, Protocol, TypeVar
+from concurrent.futures import Future
+from contextlib import suppress
+from contextvars import copy_context
+from functools import partial
+from typing import TYPE_CHECKING, Any, Protocol, TypeVar
 
 from oxcart.client.client import Client
 from oxcart.client.operations import Operation
 from oxcart.store.contract.steps import StepWrite
 from oxcart.tasks.steps import CallFunction
+from oxcart.worker.execution.threads import fulfil
 from oxcart.worker.outages import block_until_answered, until_answered
 from oxcart.worker.workflows.step_store import Answers, StepStore
+
+if TYPE_CHECKING:
+    from oxcart.worker.execution.attempt import Attempt
 
 T = TypeVar("T")
 
 
 class StepIO(Protocol):
-    def call(self, call: CallFunction, is_async: bool) -> Awaitable[Any]: ...
+    def call(self, attempt: "Attempt", call: CallFunction, is_async: bool) -> Awaitable[Any]: ...
 
     def record(self, write: StepWrite) -> Awaitable[Answers]: ...
 
@@ -35,8 +43,8 @@ class AsyncIO:
         self._client = client
         self._store = store
 
-    def call(self, call: CallFunction, is_async: bool) -> Awaitable[Any]:
-        return call.function(*call.args, **call.kwargs) if is_async else _in_thread(call)
+    def call(self, attempt: "Attempt", call: CallFunction, is_async: bool) -> Awaitable[Any]:
+        return call.function(*call.args, **call.kwargs) if is_async else _in_thread(attempt, call)
 
     def record(self, write: StepWrite) -> Awaitable[Answers]:
         return until_answered(self._store.arecord, write)
@@ -50,7 +58,7 @@ class BlockingIO:
         self._client = client
         self._store = store
 
-    async def call(self, call: CallFunction, is_async: bool) -> Any:
+    async def call(self, attempt: "Attempt", call: CallFunction, is_async: bool) -> Any:
         value = call.function(*call.args, **call.kwargs)
         is_awaitable = value is not None and inspect.isawaitable(value)
         return asyncio.run(_awaited(value)) if is_awaitable else value
@@ -72,8 +80,18 @@ def run_blocking(step: Coroutine[Any, Any, T]) -> T:
     raise AssertionError("a step awaited something other than its StepIO")
 
 
-async def _in_thread(call: CallFunction) -> Any:
-    value = await asyncio.to_thread(call.function, *call.args, **call.kwargs)
+async def _in_thread(attempt: "Attempt", call: CallFunction) -> Any:
+    function = partial(copy_context().run, call.function, *call.args, **call.kwargs)
+    future: Future[Any] = Future()
+    try:
+        await asyncio.get_running_loop().run_in_executor(None, fulfil, (function, future))
+    except asyncio.CancelledError:
+        # A thread cannot be cancelled, and the handler may be about to undo what this one does.
+        if not (future.cancel() or attempt.interruption):
+            with suppress(Exception):
+                await asyncio.wrap_future(future)
+        raise
+    value = future.result()
     return await value if inspect.isawaitable(value) else value
 
 

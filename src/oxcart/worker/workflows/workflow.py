@@ -59,7 +59,7 @@ class Workflow:
         self.misuse: Exception | None = None
         self._worker = worker
         self._pending: list[Pending] = []
-        self._branches = Branches(attempt.runs_in, lambda: attempt.branches)
+        self._branches = Branches(attempt.runs_in, lambda: attempt.branches, self.history)
         if attempt.definition.is_async and attempt.rules.timeout is not None:
             worker.steps.blocked_loop.add(self)
 
@@ -88,20 +88,28 @@ class Workflow:
         raise self._unwind()
 
     async def aperform(self, request: StepRequest) -> Any:
-        step, branch = self._begin(request, self._worker.async_io), self._branches.enter()
+        branches = self._branches
+        if branches.holds_new_work and self._is_new_beside_branches(request):
+            await branches.wait_to_start(self._unwind)
+        step, branch = self._begin(request, self._worker.async_io), branches.enter()
         try:
-            result = await step
+            try:
+                result = await step
+            finally:
+                branches.leave(branch, self._unwind)
         except MISUSE as error:
             raise self._give_up(error, request.name) from error
-        finally:
-            self._branches.leave(branch, self._unwind)
+        except Exception as error:
+            if self._has_branches() and (failures := self.history.failures_in(error)):
+                await branches.wait_to_fail(branch, failures[0], self._unwind)
+            raise
         if type(result) is not Pending:
             return result
         if self.is_unwinding:
             raise Suspended
         self._pending.append(result)
         try:
-            await self._branches.park(branch, self._unwind)
+            await branches.park(branch, self._unwind)
         except asyncio.CancelledError:
             if not self.is_unwinding:
                 self._pending.remove(result)
@@ -194,8 +202,19 @@ class Workflow:
             return None
         # Another attempt would only meet the same recorded failure.
         outcome = outcomes.dead(claim, rules, *describe_failure(unwrapped(error), secrets))
+        # `gather` raises only the first of its branches' failures, and nothing caught the others.
+        for task in self._branches.failed:
+            if task.done() and not task.cancelled():
+                failures += self.history.failures_in(task.exception())
         outcome.escaped = self.history.to_clear(failures)
         return outcome
+
+    def _has_branches(self) -> bool:
+        return bool(self.attempt.branches) and not (self.is_unwinding or self.attempt.finished)
+
+    def _is_new_beside_branches(self, request: StepRequest) -> bool:
+        is_nested = running_step.get() is not None
+        return self._has_branches() and not is_nested and self.history.is_new_work(request.name)
 
     def _begin(self, request: StepRequest, io: StepIO) -> Coroutine[Any, Any, Any]:
         if running_step.get():

@@ -43,6 +43,8 @@ def drop_waits(tx: Transaction, id: str, *, cancels_children: bool) -> None:
             continue
         if cancels_children and step.kind != "signal" and not step.joined:
             children.append(step.subject)
+        elif step.kind != "signal":
+            step.value = "only the wait was cancelled, not the child"
         step.state, step.finished_at = "cancelled", tx.now
         save_step(tx, id, step)
     if children:

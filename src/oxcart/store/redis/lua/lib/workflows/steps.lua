@@ -38,7 +38,11 @@ function M.drop_waits(id, cancels_children)
     local step = lib.step_format.decode(fields[i - 1], fields[i])
     M.release_batch(step)
     if M.is_listed(step) then
-      if cancels_children and step.kind ~= 'signal' and not step.joined then children[#children + 1] = step.subject end
+      if cancels_children and step.kind ~= 'signal' and not step.joined then
+        children[#children + 1] = step.subject
+      elseif step.kind ~= 'signal' then
+        step.value = 'only the wait was cancelled, not the child'
+      end
       M.unlist(id, step)
       step.state, step.finished_at = 'cancelled', now
       M.save(id, step)

@@ -1,0 +1,301 @@
+"""Steps that run side by side, when one of them fails and the handler makes up for it."""
+
+import asyncio
+import threading
+from contextlib import suppress
+
+import pytest
+
+from oxcart import Backoff, Fail, JobFailed, StepFailed, current_job
+from oxcart.testing import sandbox
+from oxcart.worker.workflows import branches
+
+
+@pytest.fixture
+def app(memory_app):
+    return memory_app
+
+
+@pytest.fixture
+def box(app):
+    with sandbox(app) as box:
+        yield box
+
+
+class SoldOutError(Exception):
+    pass
+
+
+async def fail():
+    raise Fail("no")
+
+
+async def turns(count=100):
+    for _ in range(count):
+        await asyncio.sleep(0)
+
+
+async def in_group(*calls, depth=1):
+    async with asyncio.TaskGroup() as group:
+        for call in calls if depth == 1 else [in_group(*calls, depth=depth - 1)]:
+            group.create_task(call)
+
+
+async def undo(ledger):
+    """With a pass before it and a pass after it."""
+    await current_job().asleep("before", 1)
+    await current_job().astep("undo", ledger.append, "undo")
+    await current_job().asleep("after", 1)
+
+
+@pytest.mark.parametrize("join", [in_group, asyncio.gather])
+async def test_a_running_step_ends_before_the_handler_sees_a_failure(app, box, join):
+    ledger = []
+
+    async def book():
+        ledger.append("asked")
+        await turns()
+        ledger.append("booked")
+
+    @app.task
+    async def trip() -> None:
+        job = current_job()
+        try:
+            await join(job.astep("hotel", book), job.astep("flight", fail))
+        except* StepFailed:
+            assert "booked" in ledger
+            await undo(ledger)
+
+    job = await trip.aenqueue()
+    await box.aadvance(5)
+    assert (job.info().state, ledger) == ("done", ["asked", "booked", "undo"])
+    assert job.info().steps[0].state == "done"
+
+
+@pytest.mark.parametrize("depth", [1, 6])
+@pytest.mark.parametrize("raised", ["by the step", "by the branch"])
+@pytest.mark.parametrize("held_by", ["a sleep", "a signal", "a retry", "a semaphore"])
+async def test_a_cancelled_branch_starts_nothing_on_a_later_pass(app, box, held_by, raised, depth):
+    ledger, go = [], app.signal("go", int)
+
+    def flaky():
+        ledger.append("try")
+        raise OSError
+
+    async def hotel(semaphore):
+        match held_by:
+            case "a sleep":
+                await current_job().asleep("hold", 0.5)
+            case "a signal":
+                await current_job().areceive(go, 1)
+            case "a retry":
+                await current_job().astep("hold", flaky)
+            case "a semaphore":
+                await turns(20)
+                await semaphore.acquire()
+        await current_job().astep("hotel", ledger.append, "book")
+
+    async def flight(semaphore):
+        async with semaphore:
+            await current_job().astep("search", turns, 1000)
+            if raised == "by the step":
+                await current_job().astep("flight", fail)
+        raise SoldOutError
+
+    @app.task(backoff=Backoff(0.5))
+    async def trip() -> None:
+        semaphore = asyncio.Semaphore()
+        try:
+            await in_group(hotel(semaphore), in_group(flight(semaphore), depth=depth))
+        except* (StepFailed, SoldOutError):
+            await undo(ledger)
+
+    job = await trip.aenqueue()
+    await box.adrain()
+    before = ledger.copy()
+    await go.asend(1, 1)
+    await box.aadvance(5)
+    assert (job.info().state, ledger) == ("done", [*before, "undo"])
+    # The branch's own error is no step's failure, so the first pass does not see it coming.
+    assert "book" not in ledger or (held_by, raised) == ("a semaphore", "by the branch")
+
+
+async def test_a_cancelled_plain_step_has_returned_before_the_handler_goes_on(app, box):
+    ledger, has_begun, may_end = [], threading.Event(), threading.Event()
+
+    def book():
+        has_begun.set()
+        may_end.wait()
+        ledger.append("booked")
+
+    async def sold_out():
+        await asyncio.to_thread(has_begun.wait)
+        asyncio.get_running_loop().call_later(0.05, may_end.set)
+        raise SoldOutError
+
+    @app.task
+    async def trip() -> None:
+        try:
+            await in_group(current_job().astep("hotel", book), sold_out())
+        except* SoldOutError:
+            ledger.append(f"caught, with {ledger[:1]}")
+
+    await trip.aenqueue()
+    await box.adrain()
+    assert ledger == ["booked", "caught, with ['booked']"]
+
+
+@pytest.mark.parametrize("other", ["a slow step", "a retried step", "a child"])
+async def test_every_pass_catches_the_same_failure(app, box, other):
+    caught = []
+
+    async def slow():
+        await turns()
+        raise OSError if other == "a retried step" else Fail("no")
+
+    @app.task
+    def child() -> None:
+        raise Fail("no")
+
+    @app.task(attempts=2, backoff=Backoff(0.5))
+    async def flow() -> None:
+        job = current_job()
+        first = job.arun("other", child.call()) if other == "a child" else job.astep("other", slow)
+        try:
+            await asyncio.gather(first, job.astep("quick", fail))
+        except (StepFailed, JobFailed) as error:
+            caught.append(str(error))
+            await undo([])
+
+    job = await flow.aenqueue()
+    await box.aadvance(5)
+    assert job.info().state == "done"
+    assert job.info().steps[0].state == "failed"
+    assert len(caught) >= 3
+    assert len(set(caught)) == 1
+
+
+async def test_every_pass_finds_the_same_work_to_undo(app, box):
+    found = []
+
+    async def book(booked):
+        for name in ("car", "hotel"):
+            await turns()
+            booked.append(await current_job().astep(name, str, name))
+
+    async def fail_last():
+        await turns(10_000)
+        raise Fail("no")
+
+    @app.task
+    async def trip() -> None:
+        booked = []
+        try:
+            await in_group(current_job().astep("flight", fail_last), book(booked))
+        except* StepFailed:
+            found.append(booked)
+            await undo([])
+
+    await trip.aenqueue()
+    await box.aadvance(5)
+    assert len(found) == 3
+    assert found[0] == found[1] == found[2] != []
+
+
+async def test_branches_that_catch_their_own_failures_go_on(app, box):
+    ledger = []
+
+    async def item(number, semaphore):
+        async with semaphore:
+            with suppress(StepFailed):
+                await current_job().astep(f"try-{number}", fail)
+            await current_job().astep(f"note-{number}", ledger.append, number)
+
+    @app.task
+    async def flow() -> None:
+        semaphore = asyncio.Semaphore(3)
+        await asyncio.gather(*(item(number, semaphore) for number in range(20)))
+        await current_job().asleep("pause", 1)
+
+    job = await flow.aenqueue()
+    async with asyncio.timeout(branches.PATIENCE / 2):
+        await box.aadvance(5)
+    assert (job.info().state, sorted(ledger)) == ("done", list(range(20)))
+
+
+async def test_a_step_that_a_deploy_removed_holds_nothing_up(app, box):
+    names, ledger = ["old", "kept"], []
+
+    @app.task
+    async def flow() -> None:
+        job = current_job()
+        await asyncio.gather(*(job.astep(name, ledger.append, name) for name in names))
+        await job.asleep("pause", 1)
+
+    job = await flow.aenqueue()
+    await box.adrain()
+    names[0] = "new"
+    async with asyncio.timeout(branches.PATIENCE / 2):
+        await box.aadvance(5)
+    assert (job.info().state, sorted(ledger)) == ("done", ["kept", "new", "old"])
+
+
+async def test_one_redrive_gives_every_branch_its_attempts_again(app, box):
+    errors = {"a": [Fail("no")], "b": [Fail("no")], "c": [OSError(), OSError()]}
+
+    async def call(name):
+        if errors[name]:
+            raise errors[name].pop()
+
+    @app.task(attempts=2)
+    async def flow() -> None:
+        await asyncio.gather(*(current_job().astep(name, call, name) for name in errors))
+
+    job = await flow.aenqueue()
+    await box.adrain()
+    assert [step.state for step in job.info().steps] == ["failed", "failed", "retrying"]
+    app.admin.redrive(ids=[job.id])
+    await box.aadvance(60)
+    assert job.info().state == "done"
+
+
+def test_a_refund_that_was_redriven_still_keeps_the_order_from_shipping(app, box):
+    errors, ledger = [OSError(), Fail("the bank is down")], []
+
+    def ship():
+        ledger.append("ship")
+        raise Fail("no stock")
+
+    def refund():
+        if errors:
+            raise errors.pop()
+        ledger.append("refund")
+
+    @app.task
+    def order() -> None:
+        try:
+            current_job().step("ship", ship)
+        except StepFailed:
+            current_job().step("refund", refund)
+            raise
+
+    job = order.enqueue()
+    for _ in range(3):
+        box.advance(60)
+        assert app.admin.redrive(ids=[job.id])
+    assert ledger == ["ship", "refund"]
+
+
+async def test_a_branch_that_is_left_behind_is_named(app, box, monkeypatch, caplog):
+    monkeypatch.setattr(branches, "PATIENCE", 0.05)
+
+    async def download():
+        await asyncio.Event().wait()
+
+    @app.task
+    async def flow() -> None:
+        await in_group(download(), current_job().asleep("pause", 60))
+
+    await flow.aenqueue()
+    await box.adrain()
+    assert "download() has awaited something outside any step" in caplog.text
