@@ -2,9 +2,12 @@
 
 import asyncio
 import logging
+import os
 import signal
+import threading
 from collections.abc import AsyncIterator
-from contextlib import AsyncExitStack, asynccontextmanager
+from contextlib import AsyncExitStack, asynccontextmanager, closing, suppress
+from typing import NoReturn
 
 from oxcart.client.client import Client
 from oxcart.client.consumer_info import describe_queues
@@ -19,6 +22,7 @@ from oxcart.worker.outages import until_answered
 from oxcart.worker.processes.event_loop import loop_runner
 from oxcart.worker.processes.isolation import Launcher
 from oxcart.worker.processes.messages import Go, Hello
+from oxcart.worker.processes.output import flush_output
 from oxcart.worker.processes.process_slot import ProcessSlot
 from oxcart.worker.processes.supervised import KILL_MARGIN
 from oxcart.worker.processes.supervised_runner import SupervisedRunner
@@ -26,13 +30,20 @@ from oxcart.worker.settings import Settings
 
 log = logging.getLogger("oxcart.worker")
 
-HAND_BACK_MARGIN = 1.5
+# With KILL_MARGIN, these stay within the 6 seconds past the grace that the docs promise.
+HAND_BACK_MARGIN = 1.2
+CLOSE_MARGIN = 0.2
 
 
 def supervise(app_path: str, settings: Settings) -> None:
     """Serve the app until a signal or the end of a burst."""
-    with process_logging(settings.log_format, settings.log_level), loop_runner() as loop:
-        loop.run(Supervisor(app_path, settings).run())
+    with (
+        process_logging(settings.log_format, settings.log_level),
+        closing(Supervisor(app_path, settings)) as supervisor,
+        loop_runner() as loop,
+    ):
+        loop.run(supervisor.run())
+    log.info("stopped")
 
 
 class Supervisor:
@@ -51,6 +62,7 @@ class Supervisor:
         self._stopping = False
         self._failure: BaseException | None = None
         self._deadline = asyncio.Timeout(None)
+        self._exit_timer: threading.Timer | None = None
 
     @property
     def _runners(self) -> dict[SupervisedRunner, asyncio.Task[None]]:
@@ -69,9 +81,28 @@ class Supervisor:
                 log.warning("the store did not answer; held jobs return when their lease ends")
                 for task in self._runners.values():
                     task.cancel()
+            self._limit_closing()
         if self._failure:
             raise self._failure
-        log.info("stopped")
+
+    def close(self) -> None:
+        """Call this once the loop has closed."""
+        if self._exit_timer:
+            self._exit_timer.cancel()
+
+    def _limit_closing(self) -> None:
+        """Closing the store or the loop waits for threads that may be waiting for the store."""
+        if deadline := self._deadline.when():
+            left = max(deadline - asyncio.get_running_loop().time(), 0)
+            self._exit_timer = threading.Timer(left + CLOSE_MARGIN, self._exit_now)
+            self._exit_timer.start()
+
+    def _exit_now(self) -> NoReturn:
+        if self._failure:
+            log.error("%s", self._failure)
+        log.info("stopped without closing the store")
+        flush_output()
+        os._exit(1 if self._failure else 0)
 
     def _on_signal(self) -> None:
         grace = 0 if self._stopping else self._settings.grace
@@ -96,7 +127,7 @@ class Supervisor:
         for slot in self._slots:
             slot.stop(grace)
         deadline = asyncio.get_running_loop().time() + grace + KILL_MARGIN + HAND_BACK_MARGIN
-        if not self._deadline.expired():
+        with suppress(RuntimeError):  # It has expired, or the runners have all gone.
             self._deadline.reschedule(min(deadline, self._deadline.when() or deadline))
 
     def _fail(self, error: BaseException) -> None:
