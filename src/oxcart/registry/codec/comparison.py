@@ -22,5 +22,12 @@ def is_same(sent: Any, received: Any) -> bool:
         return len(sent) == len(received) and all(map(is_same, sent, received))
     if isinstance(sent, dict):
         return sent.keys() == received.keys() and all(is_same(sent[k], received[k]) for k in sent)
-    names = field_names(type(sent))
-    return bool(names) and all(is_same(getattr(sent, n), getattr(received, n)) for n in names)
+    fields = fields_of(sent)
+    is_record = bool(fields) or hasattr(type(sent), "model_fields")
+    return is_record and is_same(fields, fields_of(received))
+
+
+def fields_of(value: Any) -> dict[str, Any]:
+    """With a Pydantic model's extra fields, and without its private attributes."""
+    fields = {name: getattr(value, name, msgspec.UNSET) for name in field_names(type(value))}
+    return fields | (getattr(value, "__pydantic_extra__", None) or {})

@@ -15,6 +15,7 @@ from oxcart.registry.codec.annotations import name_of
 from oxcart.registry.codec.comparison import CODING_ERRORS, is_same
 from oxcart.registry.codec.hooks import decoder_for, encode_json, schema_of
 from oxcart.registry.codec.tags import tagged, untagged
+from oxcart.registry.codec.unset import unset_nones
 
 _decode_array = msgspec.json.Decoder(list[Raw]).decode
 _decode_object = msgspec.json.Decoder(dict[str, Raw]).decode
@@ -68,17 +69,23 @@ class WithPydantic(Format):
         from pydantic import TypeAdapter
 
         self.adapter: Any = TypeAdapter(annotation)
-        self.to_json = partial(
-            self.adapter.serializer.to_json, by_alias=True, round_trip=True, warnings=False
-        )
+        self._whole_json = partial(self.adapter.serializer.to_json, round_trip=True, warnings=False)
+
+    def to_json(self, value: Any, by_alias: bool = True) -> bytes:
+        data: bytes = self._whole_json(value, by_alias=by_alias)
+        if b"null" in data and (unset := unset_nones(value)):
+            data = self._whole_json(value, by_alias=by_alias, exclude=unset)
+        return data
 
     def dump(self, value: Any) -> bytes:
-        for by_alias in (True, False):
-            data: bytes = self.to_json(value, by_alias=by_alias)
-            with suppress(*CODING_ERRORS):
-                if is_same(value, self.adapter.validate_json(data)):
-                    return data
-        return tagged("fields", data)
+        # Unset fields may be all that tells the members of a union apart.
+        for to_json in (self.to_json, self._whole_json):
+            by_name: bytes = to_json(value, by_alias=False)
+            for data in (to_json(value, by_alias=True), by_name, tagged("fields", by_name)):
+                with suppress(*CODING_ERRORS):
+                    if is_same(value, self.load(data)):
+                        return data
+        return data
 
     def load(self, data: bytes) -> Any:
         name, fields = untagged(data)
