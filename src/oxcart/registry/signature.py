@@ -6,8 +6,8 @@ import typing
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from inspect import Parameter
-from types import SimpleNamespace
-from typing import Any, Never, NoReturn
+from types import MethodType, SimpleNamespace
+from typing import Any, Never, NoReturn, Self, TypeVar
 
 import msgspec
 from msgspec import UNSET, Raw
@@ -24,6 +24,7 @@ from oxcart.registry.codec import (
     encode_json,
     has_tag,
     parts_of,
+    substituted,
 )
 from oxcart.registry.resources import Provided, Provider
 
@@ -223,14 +224,42 @@ def resolved_annotation(annotation: Any, function: Callable[..., Any], subject: 
     """One annotation at a time, since a resource's may name what only a type checker imports."""
     if annotation is Parameter.empty:
         return Any
-    annotated = SimpleNamespace(__annotations__={"value": annotation})
-    inner = inspect.unwrap(function.func if isinstance(function, functools.partial) else function)
-    names = getattr(inner if inspect.isroutine(inner) else type(inner).__call__, "__globals__", {})
+    function = function.func if isinstance(function, functools.partial) else function
+    inner = inspect.unwrap(function)
+    if not inspect.isroutine(inner):
+        function = MethodType(type(inner).__call__, inner)
+        inner = inspect.unwrap(function)
     try:
-        return typing.get_type_hints(annotated, names, include_extras=True)["value"]
+        hint = _evaluated(annotation, inner)
     except NameError as error:
         remedy = "define or import it at run time, at the top level of the module"
         raise ConfigError(f"{subject} is annotated {annotation!r}, but {error}; {remedy}") from None
+    if isinstance(function, MethodType):
+        for name in _names_for_own_class(inner):
+            hint = substituted(hint, name, bound_class(function))
+    return hint
+
+
+def bound_class(method: MethodType) -> type:
+    return method.__self__ if isinstance(method.__self__, type) else type(method.__self__)
+
+
+def _names_for_own_class(method: Callable[..., Any]) -> list[Any]:
+    """`Self`, and the `T` of a method that takes `self: T` or `cls: type[T]`."""
+    with suppress(NameError, ValueError):
+        first, *_ = inspect.signature(getattr(method, "__func__", method)).parameters.values()
+        hint = _evaluated(first.annotation, method)
+        [variable] = typing.get_args(hint) if typing.get_origin(hint) is type else [hint]
+        if isinstance(variable, TypeVar):
+            return [Self, variable]
+    return [Self]
+
+
+def _evaluated(annotation: Any, function: Callable[..., Any]) -> Any:
+    annotated = SimpleNamespace(__annotations__={"value": annotation})
+    names = getattr(function, "__globals__", {})
+    variables = {each.__name__: each for each in getattr(function, "__type_params__", ())}
+    return typing.get_type_hints(annotated, names, variables, include_extras=True)["value"]
 
 
 def _as_stored(parameter: Parameter, annotation: Any) -> Any:

@@ -10,10 +10,10 @@ Where that fails, the annotation is taken apart (`builder.py`) and the value is 
 from collections.abc import Callable
 from contextlib import suppress
 from functools import cache, cached_property, partial
-from typing import Any
+from typing import Any, Self
 
 from oxcart.errors import ConfigError, InvalidValue, TooLarge
-from oxcart.registry.codec.annotations import field_names, is_pydantics, parts_of
+from oxcart.registry.codec.annotations import field_names, is_pydantics, parts_of, substituted
 from oxcart.registry.codec.builder import Builder, is_foreign_collection
 from oxcart.registry.codec.comparison import CODING_ERRORS, is_same
 from oxcart.registry.codec.formats import Format, WithMsgspec, WithPydantic
@@ -33,6 +33,7 @@ __all__ = [
     "field_names",
     "has_tag",
     "parts_of",
+    "substituted",
     "within_limit",
 ]
 
@@ -122,7 +123,7 @@ def _whole_format(annotation: Any) -> Format | None:
     with suppress(TypeError, RuntimeError):
         if any(map(is_pydantics, parts)):
             return WithPydantic(annotation)
-        if not any(map(is_foreign_collection, parts)):
+        if not any(part is Self or is_foreign_collection(part) for part in parts):
             return WithMsgspec(annotation)
     return None
 

@@ -1,10 +1,12 @@
 """What an annotation is made of."""
 
 import dataclasses
+import functools
+import operator
 import sys
 import typing
 from collections.abc import Iterator
-from types import NoneType, UnionType
+from types import GenericAlias, NoneType, UnionType
 from typing import Any
 
 
@@ -80,3 +82,18 @@ def with_type_arguments(hint: Any, generic: Any) -> Any:
     if given and typing.get_origin(hint) and getattr(hint, "__parameters__", ()):
         return hint[tuple(given.get(variable, variable) for variable in hint.__parameters__)]
     return hint
+
+
+def substituted(hint: Any, old: Any, new: Any) -> Any:
+    """The hint with `new` in place of `old`, at any depth. Subscripting cannot replace `Self`."""
+    if hint is old:
+        return new
+    origin = typing.get_origin(hint)
+    # Unlike `get_args`, this leaves out the metadata of an `Annotated`, which `copy_with` keeps.
+    before = getattr(hint, "__args__", ()) if origin else ()
+    after = tuple(substituted(argument, old, new) for argument in before)
+    if all(map(operator.is_, before, after)):
+        return hint
+    if is_union(hint):
+        return functools.reduce(operator.or_, after)
+    return GenericAlias(origin, after) if isinstance(hint, GenericAlias) else hint.copy_with(after)

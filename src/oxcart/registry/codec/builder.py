@@ -19,6 +19,7 @@ from oxcart.registry.codec.annotations import (
     is_pydantics,
     is_union,
     name_of,
+    substituted,
     with_type_arguments,
 )
 from oxcart.registry.codec.formats import (
@@ -217,7 +218,10 @@ def _factory(annotation: Any) -> Any:
 
 def _hints(annotation: Any, kind: type) -> dict[str, Any]:
     hints = typing.get_type_hints(kind, include_extras=True)
-    return {name: with_type_arguments(hint, annotation) for name, hint in hints.items()}
+    return {
+        name: substituted(with_type_arguments(hint, annotation), typing.Self, annotation)
+        for name, hint in hints.items()
+    }
 
 
 def _construct(kind: Any, values: dict[str, Any]) -> Any:

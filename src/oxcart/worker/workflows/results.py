@@ -12,7 +12,7 @@ from msgspec import Struct
 from oxcart.errors import WorkflowError
 from oxcart.model.records import StoredStep
 from oxcart.registry.codec import CODING_ERRORS, Codec, codec_for, describe
-from oxcart.registry.signature import is_secret, resolved_annotation
+from oxcart.registry.signature import bound_class, is_secret, resolved_annotation
 from oxcart.worker.claims.failures import secret_texts
 
 if TYPE_CHECKING:
@@ -38,6 +38,8 @@ class ResultType(Struct, frozen=True):
 
 
 _known: WeakKeyDictionary[Any, ResultType] = WeakKeyDictionary()
+_known_methods: WeakKeyDictionary[Any, WeakKeyDictionary[type, ResultType]] = WeakKeyDictionary()
+"""By function and then by class, since a method that returns `Self` differs in each subclass."""
 
 
 def result_type(function: Callable[..., Any]) -> ResultType:
@@ -49,8 +51,18 @@ def result_type(function: Callable[..., Any]) -> ResultType:
     if isinstance(function, functools.partial):
         return result_type(function.func)
     if isinstance(function, MethodType):
-        return result_type(function.__func__)
+        return _method_result_type(function)
     return _result_type(function)
+
+
+def _method_result_type(method: MethodType) -> ResultType:
+    if not isinstance(method.__func__, FunctionType):
+        return result_type(method.__func__)
+    if (by_class := _known_methods.get(method.__func__)) is None:
+        by_class = _known_methods[method.__func__] = WeakKeyDictionary()
+    if (known := by_class.get(owner := bound_class(method))) is None:
+        known = by_class[owner] = _result_type(method)
+    return known
 
 
 def _result_type(function: Callable[..., Any]) -> ResultType:
@@ -58,7 +70,7 @@ def _result_type(function: Callable[..., Any]) -> ResultType:
     if not (inspect.isroutine(inner) or isinstance(inner, type)):
         inner = type(inner).__call__
     written = getattr(inner, "__annotations__", {}).get("return", Any)
-    returns = inner if isinstance(inner, type) else resolved_annotation(written, inner, SUBJECT)
+    returns = inner if isinstance(inner, type) else resolved_annotation(written, function, SUBJECT)
     if get_origin(returns) in (Awaitable, Coroutine):
         returns = get_args(returns)[-1]
     if returns in (NoReturn, Never):
