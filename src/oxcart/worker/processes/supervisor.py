@@ -32,7 +32,7 @@ log = logging.getLogger("oxcart.worker")
 
 # With KILL_MARGIN, these stay within the 6 seconds past the grace that the docs promise.
 HAND_BACK_MARGIN = 1.2
-CLOSE_MARGIN = 0.2
+CLOSE_MARGIN = 0.1
 
 
 def supervise(app_path: str, settings: Settings) -> None:
