@@ -5,7 +5,7 @@ import functools
 import operator
 import sys
 import typing
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from types import GenericAlias, NoneType, UnionType
 from typing import Any
 
@@ -20,13 +20,18 @@ def field_names(kind: Any) -> list[str]:
 
 def parts_of(annotation: Any) -> Iterator[Any]:
     """The annotation and all that it is made of, through aliases and the fields of classes."""
+    return reachable(annotation, _inside)
+
+
+def reachable(start: Any, inside: Callable[[Any], list[Any]]) -> Iterator[Any]:
+    """Each object once, however deep or circular the structure is."""
     seen: dict[int, Any] = {}
-    unvisited = [annotation]
+    unvisited = [start]
     while unvisited:
         if id(part := unvisited.pop()) not in seen:
             seen[id(part)] = part
             yield part
-            unvisited += _inside(part)
+            unvisited += inside(part)
 
 
 def _inside(annotation: Any) -> list[Any]:

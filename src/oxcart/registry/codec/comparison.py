@@ -7,7 +7,7 @@ import msgspec
 
 from oxcart.registry.codec.annotations import field_names
 
-CODING_ERRORS = (TypeError, ValueError, OverflowError, RecursionError, msgspec.MsgspecError)
+CODING_ERRORS = (TypeError, ValueError, ArithmeticError, RecursionError, msgspec.MsgspecError)
 
 
 def is_same(sent: Any, received: Any) -> bool:

@@ -6,7 +6,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from functools import partial
-from typing import Any, NamedTuple
+from typing import Any, NamedTuple, Self
 
 import msgspec
 from msgspec import Raw, ValidationError
@@ -102,6 +102,8 @@ class Unsupported(Format):
 
     def __init__(self, annotation: Any) -> None:
         self._problem = f"JSON cannot hold a value of type {name_of(annotation)}"
+        if annotation is Self:
+            self._problem += "; pass a method that is bound to its class or instance"
 
     def dump(self, value: Any) -> bytes:
         raise TypeError(self._problem)
