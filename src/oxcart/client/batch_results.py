@@ -13,7 +13,7 @@ import msgspec
 from oxcart.client.app_context import AppContext
 from oxcart.client.info import decoded_result
 from oxcart.client.operations import Operation, not_found
-from oxcart.errors import JobCancelled, JobFailed, OxcartError
+from oxcart.errors import JobCancelled, JobFailed, JobNotFound, OxcartError
 from oxcart.model.ciphertext import masked, readable
 from oxcart.model.ids import SUFFIXES
 from oxcart.model.job_options import to_json
@@ -38,8 +38,15 @@ def child_error(id: str, step: StoredStep) -> JobFailed:
     return JobFailed(f"{id} is dead" + (f" ({masked(step.value)})" if step.value else ""))
 
 
+def about_removed_result(id: str) -> str:
+    return (
+        f"{id} succeeded, but it has been removed, and its result with it; "
+        "give it a keep= that lasts as long as its result may be needed"
+    )
+
+
 class BatchResults(Generic[R_co]):
-    """Iterate it with `for` or `async for`. A member that has no result gives a JobFailed."""
+    """Iterate it with `for` or `async for`. A member that did not succeed gives a JobFailed."""
 
     def __init__(self, app_context: AppContext, id: str, *, with_redrives: bool) -> None:
         self.id = id
@@ -81,7 +88,7 @@ class BatchResults(Generic[R_co]):
             raise OxcartError(f"the release that enqueued the batch {self.id} kept no results")
         return []
 
-    def _take_results(self, ids: list[str]) -> Operation[list[Any]]:
+    def _take_results(self, ids: list[str]) -> Operation[Iterator[Any]]:
         """Removes from `ids` as many as one reply covers, and returns their results."""
         found = yield GetNamedSteps(self.id, ids)
         # A member without a step returned None, but only if the batch has not been removed.
@@ -98,7 +105,8 @@ class BatchResults(Generic[R_co]):
             later = yield from self._read_steps(id + REDRIVEN for id in failed)
             steps |= {name.removesuffix(REDRIVEN): step for name, step in later.items()}
         members = [owners.get(id, id) for id in covered]
-        return [self._result(id, steps[id]) if id in steps else None for id in members]
+        # A result that cannot be read raises in its turn, after those before it.
+        return (self._result(id, steps[id]) if id in steps else None for id in members)
 
     def _read_steps(self, names: Iterable[str]) -> Operation[dict[str, StoredStep]]:
         unread, steps = list(names), dict[str, StoredStep]()
@@ -111,5 +119,7 @@ class BatchResults(Generic[R_co]):
     def _result(self, id: str, step: StoredStep) -> Any:
         if step.state != "done":
             return child_error(id, step)
+        if not step.value:
+            raise JobNotFound(about_removed_result(id))
         definition = self._app_context.registry.tasks.get(step.subject)
         return decoded_result(step.value, definition, f"the result of {id}")

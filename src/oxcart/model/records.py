@@ -48,7 +48,8 @@ class StoredStep(Value):
     number: int = 0
     """Rises in the order in which a job's steps began."""
     value: str = ""
-    """Done: the opaque result. Failed or cancelled: the error's "type: message", or the reason."""
+    """Done: the opaque result, which is empty if it was removed with its child. Failed or
+    cancelled: the error's "type: message", or the reason."""
     subject: str = ""
     """The name of a signal's key, or a child's id. For a batch's member, its task."""
     deadline: int = 0

@@ -171,3 +171,50 @@ def test_a_join_that_waits_for_a_step_ignores_a_redrive_of_its_parent(store):
     store.redrive("a")
     assert store.fetch() == ["a"]
     assert [parent.state for parent in parents] == ["dead"]
+
+
+LARGE = "x" * 5000
+
+
+def run_child(store, child, subject="c2"):
+    record(store, "a", "x", "child", "waiting", plan=child, subject=subject)
+    step = step_of(store, "a", "x")
+    return step.state, step.value
+
+
+@pytest.mark.parametrize("mode", ["unique", "throttle"])
+@pytest.mark.parametrize(("result", "kept"), [("1", "1"), (LARGE, "")], ids=["small", "large"])
+def test_a_removed_success_is_done_with_or_without_its_result(store, running, mode, result, kept):
+    key = Key("k", mode, DAY)
+    store.add("c1", key=key)
+    store.run("c1", keep=0, result=result)
+    assert run_child(store, plan("c2", key=key)) == ("done", kept)
+    store.add_plans(flow("f", jobs("m", key=key)))
+    assert (step_of(store, "f", "m").state, step_of(store, "f", "m").value) == ("done", kept)
+
+
+@pytest.mark.parametrize(("result", "kept"), [("1", "1"), (LARGE, "")], ids=["small", "large"])
+def test_a_removed_pipeline_is_remembered_as_a_job_is(store, running, result, kept):
+    options = {"kind": "pipeline", "key": Key("k", "unique", DAY), "keep": 1}
+    store.add_plans(flow("c1", jobs("first", final=True), **options))
+    store.run("first", keep=0, result=result)
+    store.wait(10)
+    store.sweep()
+    assert store.flow("c1") is None
+    assert run_child(store, flow("c2", jobs("second", final=True), **options)) == ("done", kept)
+
+
+def test_a_throttles_owner_that_was_deleted_has_not_succeeded(store, running):
+    key = Key("k", "throttle", DAY)
+    store.add("c1", key=key)
+    store.delete("c1")
+    assert run_child(store, plan("c2", key=key)) == ("cancelled", "removed")
+
+
+def test_a_redriven_child_may_succeed_and_go_before_it_is_awaited(store, running):
+    store.add("c")
+    store.fetch()
+    store.die("c")
+    store.redrive("c")
+    store.run("c", keep=0, result="1")
+    assert run_child(store, None, "c") == ("done", "")

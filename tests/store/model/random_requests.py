@@ -169,6 +169,8 @@ class RandomRequests:
             plan.once = None
             step.subject = plan.flow.id if plan.flow else plan.jobs[-1].ids[-1]
             step.kind = "batch" if plan.flow and plan.flow.kind == "batch" else "child"
+            if parents and self.chance(0.1):  # As after a redrive of the child.
+                write.plan, step.kind, step.subject = None, "child", self.pick(parents)
         elif kind == "step":
             step.state, step.value = self.pick(["done", "retrying", "failed"]), self.pick(TEXTS)
             step.failures = self.pick([0, 1, 2])

@@ -101,8 +101,10 @@ class KeyEntry(Value, forbid_unknown_fields=True):
     ids: list[str] = field(default_factory=list)
     """For `Plan.once`: the plan's other ids. Its first is the owner."""
     result: str = "null"
-    """The owner's result, for joins that come after the owner is removed. It is empty if a
-    throttle's owner has not succeeded, or if the result is over INLINE_BYTES."""
+    """The owner's result, for joins and steps that come after the owner is removed. It is empty if
+    the entry is unconfirmed, or if the result is over INLINE_BYTES."""
+    unconfirmed: bool = False
+    """A throttle's owner has not succeeded."""
     limit: LimitState | None = None
     """Under "#limit NAME"."""
     calls: list[list[str]] = field(default_factory=list)

@@ -41,6 +41,8 @@ class Transaction(Statements):
         self.known_parents: dict[str, Parent] = {}
         """By an id that a join may name: the job that it resolves to, with its state if it was
         removed."""
+        self.known_successes: set[str] = set()
+        """The ids that stand for a job or flow that has succeeded, even if it was removed."""
         self._stored_queues: dict[str, str] = {}
         self._root: Root | None = None
         self._stored_root = ""

@@ -6,11 +6,11 @@ from typing import TYPE_CHECKING, Any
 
 from msgspec.structs import replace
 
-from oxcart.client.batch_results import BatchResults, child_error
+from oxcart.client.batch_results import BatchResults, about_removed_result, child_error
 from oxcart.client.handles import BatchFlow
 from oxcart.client.operations import Operation, staged
 from oxcart.client.plans import Draft
-from oxcart.errors import ConfigError, SignalTimeout
+from oxcart.errors import ConfigError, SignalTimeout, WorkflowError
 from oxcart.model.ids import new_id
 from oxcart.model.plans import Plan
 from oxcart.model.records import StepKind, StoredStep
@@ -90,8 +90,11 @@ async def run_child(workflow: "Workflow", io: StepIO, request: RunChild) -> Any:
                 step = await workflow.record(io, write)
     if step.state == "waiting":
         return Pending(step)
+    child = f"the child {step.name!r}, {step.subject},"
     if step.state != "done":
-        raise history.raising(child_error(f"the child {step.name!r}, {step.subject},", step), step)
+        raise history.raising(child_error(child, step), step)
+    if not step.value:
+        raise WorkflowError(about_removed_result(child))
     if kind == "batch":
         return BatchResults(workflow.app_context, step.subject, with_redrives=False)
     codec = handle.result_codec if step.value != "null" else None

@@ -90,7 +90,10 @@ def _begin_wait(tx: Transaction, write: StepWrite, step: StoredStep) -> None:
             ending = "done", entry.result
     elif step.subject:
         given = step.subject
-        if write.plan and (owner := add_plan(tx, write.plan).get(given)):
+        if not write.plan:
+            # The child has just been redriven, and only a success is removed as it ends.
+            tx.known_successes.add(given)
+        elif owner := add_plan(tx, write.plan).get(given):
             step.subject, step.joined = owner, True
         ending = _follow_child(tx, write.id, step, given)
     if ending:

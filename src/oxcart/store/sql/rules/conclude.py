@@ -26,6 +26,7 @@ from oxcart.store.sql.rules.flows import (
     Moment,
     adjust_holds,
     cancel_flow,
+    flow_result,
     is_unfinished,
     load_flow,
     mark_changed,
@@ -89,7 +90,8 @@ def _end_flow(tx: Transaction, flow: FlowEntry) -> None:
         end_waits(tx, flow.id, *flow_ending(tx, flow))
     predecessor, successor = load_flow(tx, flow.behind), load_flow(tx, flow.successor)
     if flow.key:
-        free_key(tx, flow.key, flow.id, "null" if flow.state == "done" else None, flow.behind)
+        result = flow_result(tx, flow.id) if flow.state == "done" else None
+        free_key(tx, flow.key, flow.id, result, flow.behind)
     flow.behind = flow.successor = ""
     if predecessor:
         predecessor.successor = successor.id if successor else ""

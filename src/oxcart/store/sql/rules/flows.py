@@ -112,6 +112,10 @@ def save_result(tx: Transaction, id: str, result: str) -> None:
     tx.write("UPDATE app_flow SET result = column2 FROM {rows} WHERE id == column1", [(id, result)])
 
 
+def flow_result(tx: Transaction, id: str) -> str:
+    return tx.value("SELECT result FROM app_flow WHERE id = ?", id) or "null"
+
+
 def is_unfinished(flow: FlowEntry) -> bool:
     return flow.state in ("running", "delayed")
 

@@ -69,7 +69,7 @@ def save_key_entry(tx: Transaction, name: str, entry: KeyEntry) -> None:
 
 def _new_entry(tx: Transaction, key: Key, owner: str) -> KeyEntry:
     if key.mode == "throttle":
-        return KeyEntry(owner, tx.now + key.window, result="")
+        return KeyEntry(owner, tx.now + key.window, result="", unconfirmed=True)
     if key.mode == "once":
         return KeyEntry(owner, tx.now + key.window)
     return KeyEntry(owner)
@@ -92,6 +92,8 @@ def is_being_cancelled(tx: Transaction, job: JobRow | None) -> bool:
 def deduplicate(tx: Transaction, id: str, entry: KeyEntry, aliases: dict[str, str]) -> None:
     """Make a deduplicated job's id an alias of the key's owner, also in joins that name it."""
     aliases[id] = entry.owner
+    if entry.expires and not entry.unconfirmed:
+        tx.known_successes.add(id)
     if entry.expires and entry.result:
         tx.known_parents[id] = Parent(entry.owner, "done", entry.result)
     else:
@@ -143,7 +145,7 @@ def free_key(tx: Transaction, key: Key, owner: str, result: str | None, heir: st
         return
     if result is not None and (entry.expires or (key.mode == "unique" and key.window)):
         entry.expires = entry.expires or tx.now + key.window
-        entry.result = "" if is_large(result) else result
+        entry.result, entry.unconfirmed = "" if is_large(result) else result, False
         save_key_entry(tx, key.name, entry)
     elif heir and not entry.expires:
         save_key_entry(tx, key.name, KeyEntry(heir))

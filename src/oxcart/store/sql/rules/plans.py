@@ -26,6 +26,7 @@ from oxcart.store.sql.rules.flows import (
 )
 from oxcart.store.sql.rules.keys import (
     debounced_due,
+    deduplicate,
     key_entry,
     save_key_entry,
     take_key,
@@ -137,7 +138,7 @@ def _add_flow(
         cancel_flow(tx, owner)
     elif key and entry and not follows and key.mode in ("unique", "throttle"):
         discard_stage(tx, plan)
-        aliases[given.id] = entry.owner
+        deduplicate(tx, given.id, entry, aliases)
         return
     elif key and owner and owner.state == "delayed":
         discard_stage(tx, take_plan(tx, owner.id, "held"))

@@ -6,7 +6,7 @@ from oxcart.store.contract.bookkeeping import FlowEntry, KeyEntry
 from oxcart.store.contract.consume import Suspension
 from oxcart.store.contract.limits import INLINE_BYTES
 from oxcart.store.sql.rows import JOB_COST, EndWaits, JobRow, decode
-from oxcart.store.sql.rules.flows import mark_changed
+from oxcart.store.sql.rules.flows import flow_result, mark_changed
 from oxcart.store.sql.rules.jobs import has_ended, load_ahead, load_final_result, load_job, save_job
 from oxcart.store.sql.rules.keys import key_entry, save_key_entry
 from oxcart.store.sql.rules.results import load_result
@@ -52,7 +52,7 @@ def flow_ending(tx: Transaction, flow: FlowEntry) -> Ending:
         mark_changed(tx, flow)
         return "done", "null"
     if flow.state == "done":
-        return "done", tx.value("SELECT result FROM app_flow WHERE id = ?", flow.id) or "null"
+        return "done", flow_result(tx, flow.id)
     state = "dead" if flow.state == "dead" else "cancelled"
     remarks = [entry.remark for entry in flow.trail if entry.state == state]
     return ("failed" if state == "dead" else "cancelled"), remarks[-1] if remarks else ""
@@ -62,8 +62,8 @@ def job_ending(tx: Transaction, given: str, job: JobRow | None) -> Ending | None
     """None if the job is unfinished. `given` is its id, or that of a call deduplicated into it."""
     if not job:
         known = tx.known_parents.get(given)
-        is_remembered = known and known.state == "done"
-        return ("done", known.result) if known and is_remembered else ("cancelled", "removed")
+        result = known.result if known else ""
+        return ("done", result) if given in tx.known_successes else ("cancelled", "removed")
     if not has_ended(job):
         return None
     if job.state == "dead":

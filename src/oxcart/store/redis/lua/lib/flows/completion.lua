@@ -25,7 +25,7 @@ local function end_flow(flow)
   if flow.kind == 'run' then return end_run(flow) end
   if flow.awaited then lib.steps.end_waits(flow.id, lib.waits.flow_ending(flow)) end
   local predecessor, successor = lib.flows.load(flow.behind), lib.flows.load(flow.successor)
-  if flow.key then lib.keys.free(flow.key, flow.id, flow.state == 'done' and 'null', flow.behind) end
+  if flow.key then lib.keys.free(flow.key, flow.id, flow.state == 'done' and lib.flows.result(flow.id), flow.behind) end
   flow.behind, flow.successor = nil, nil
   if predecessor then
     predecessor.successor = successor and successor.id

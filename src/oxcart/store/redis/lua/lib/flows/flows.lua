@@ -44,6 +44,10 @@ function M.new(given, state)
   return flow
 end
 
+function M.result(id)
+  return call('HGET', prefix .. 'results', id) or 'null'
+end
+
 function M.is_unfinished(flow)
   return flow.state == 'running' or flow.state == 'delayed'
 end

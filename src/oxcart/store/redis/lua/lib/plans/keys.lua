@@ -1,5 +1,8 @@
--- Who owns a dedupe key: { owner, expires, result }. An entry with an expiry (a throttle, or a
+-- Who owns a dedupe key: { owner, expires, result, unconfirmed }. An entry with an expiry (a throttle, or a
 -- remembered success) stands until then, whatever becomes of its owner. See KeyEntry.
+
+-- The ids that stand for a job or flow that has succeeded, even if it was removed.
+M.known_successes = {}
 
 function M.entry(name)
   local entry = load('keys', name)
@@ -19,7 +22,7 @@ end
 local function new_entry(dedupe, owner)
   if dedupe.mode == 'once' then return { owner = owner, expires = now + (dedupe.window or 0) } end
   if dedupe.mode ~= 'throttle' then return { owner = owner } end
-  return { owner = owner, expires = now + (dedupe.window or 0), result = '' }
+  return { owner = owner, expires = now + (dedupe.window or 0), result = '', unconfirmed = true }
 end
 
 function M.take(dedupe, owner)
@@ -34,6 +37,7 @@ end
 -- Makes a new job's id stand for the key's owner, also in the joins that name it.
 function M.deduplicate(id, entry, aliases)
   local result = entry.expires and (entry.result or 'null') or ''
+  M.known_successes[id] = entry.expires and not entry.unconfirmed
   aliases[id], lib.joins.known_parents[id] = entry.owner, { entry.owner, result == '' and 'deleted' or 'done', result }
 end
 
@@ -81,7 +85,7 @@ function M.free(dedupe, owner, result, heir)
   local entry = load('keys', dedupe.name)
   if not entry or entry.owner ~= owner then return end
   if result and (entry.expires or dedupe.mode == 'unique' and dedupe.window) then
-    entry.expires = entry.expires or now + dedupe.window
+    entry.expires, entry.unconfirmed = entry.expires or now + dedupe.window, nil
     entry.result = #result > INLINE_BYTES and '' or result ~= 'null' and result or nil
   elseif entry.expires then
     return

@@ -67,6 +67,7 @@ function M.add(plan, placement, aliases)
     lib.flows.cancel(owner)
   elseif entry and not follows and (mode == 'unique' or mode == 'throttle') then
     lib.flows.discard_stage(plan)
+    lib.keys.deduplicate(plan.flow.id, entry, aliases)
     return entry.owner
   elseif owner and owner.state == 'delayed' then
     lib.flows.discard_stage(lib.flows.take_plan(owner.id, 'held'))

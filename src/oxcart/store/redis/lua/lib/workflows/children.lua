@@ -29,6 +29,8 @@ end
 -- Adds the step's child if the write has a plan. Returns the step's state and value if the child has ended.
 function M.run(write)
   local step, given = write.step, write.step.subject
+  -- Without a plan the child has just been redriven, and only a success is removed as it ends.
+  if not write.plan then lib.keys.known_successes[given] = true end
   local owner = write.plan and lib.plans.add(write.plan, {})[given]
   if owner then step.subject, step.joined = owner, true end
   local caller, child = not step.joined and write.id, lib.jobs.load(step.subject)

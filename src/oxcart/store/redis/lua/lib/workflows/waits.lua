@@ -31,7 +31,7 @@ function M.flow_ending(flow)
     lib.flows.mark_changed(flow)
     return 'done', 'null'
   end
-  if flow.state == 'done' then return 'done', call('HGET', prefix .. 'results', flow.id) or 'null' end
+  if flow.state == 'done' then return 'done', lib.flows.result(flow.id) end
   local remark = ''
   for _, entry in ipairs(flow.trail or {}) do
     if entry[3] == flow.state then remark = entry[7] end
@@ -43,7 +43,7 @@ end
 function M.job_ending(given, id, job)
   if not job then
     local known = lib.joins.known_parents[given]
-    if known and known[2] == 'done' then return 'done', known[3] end
+    if lib.keys.known_successes[given] then return 'done', known and known[3] or '' end
     return 'cancelled', 'removed'
   end
   if not lib.jobs.has_ended(job.state) then return nil end
