@@ -66,11 +66,12 @@ def list_queues(app_context: AppContext) -> list[QueueInfo]:
     return [_queue_info(app_context, queues[name], now) for name in sorted(queues)]
 
 
-def get_queue(app_context: AppContext, name: str) -> QueueInfo:
-    queues = _known_queues(app_context, ListQueues(CHECKS["key"](name, "queue"), ages=True))
+def get_queue(app_context: AppContext, name: str, *, for_settings: bool = False) -> QueueInfo:
+    request = ListQueues(CHECKS["key"](name, "queue"), ages=True, for_settings=for_settings)
+    if name not in (queues := _known_queues(app_context, request)):
+        queues = _known_queues(app_context, ListQueues(ages=True))
     if name not in queues:
-        names = _known_queues(app_context, ListQueues())
-        raise NotFound(f"there is no queue {name!r:.80}; {nearest(str(name), names)}")
+        raise NotFound(f"there is no queue {name!r:.80}; {nearest(str(name), queues)}")
     return _queue_info(app_context, queues[name], app_context.client.store.send(Now()))
 
 
@@ -81,9 +82,9 @@ def count_jobs(app_context: AppContext, queue: str | None) -> dict[State, int]:
 
 def set_paused(app_context: AppContext, name: str, paused: bool) -> QueueInfo:
     # Pausing a misspelt name would leave the real queue running.
-    get_queue(app_context, name)
+    get_queue(app_context, name, for_settings=True)
     app_context.client.store.send(Configure(name, paused=paused))
-    return get_queue(app_context, name)
+    return get_queue(app_context, name, for_settings=True)
 
 
 def set_limits(app_context: AppContext, name: str, options: QueueOptions) -> QueueInfo:
@@ -96,7 +97,7 @@ def set_limits(app_context: AppContext, name: str, options: QueueOptions) -> Que
     old = stored.limits or Limits()
     changed = [f for f in Limits.__struct_fields__ if getattr(limits, f) != getattr(old, f)]
     app_context.client.store.send(Configure(name, limits, declared, only=changed))
-    return get_queue(app_context, name)
+    return get_queue(app_context, name, for_settings=True)
 
 
 def limits_in_force(app_context: AppContext, name: str) -> Limits:
@@ -104,7 +105,8 @@ def limits_in_force(app_context: AppContext, name: str) -> Limits:
 
 
 def _stored_queue(app_context: AppContext, name: str) -> StoredQueue:
-    return _known_queues(app_context, ListQueues(name)).get(name) or StoredQueue(name, {})
+    queues = _known_queues(app_context, ListQueues(name, for_settings=True))
+    return queues.get(name) or StoredQueue(name, {})
 
 
 def _known_queues(app_context: AppContext, request: ListQueues) -> dict[str, StoredQueue]:

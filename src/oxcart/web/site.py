@@ -31,12 +31,12 @@ class Site:
         self._queue_reads = GroupCommit(self._read_queues)
 
     async def stored_queue(self, name: str) -> StoredQueue:
-        """The queue's current state. Requests that ask at the same time share one read."""
+        """The queue's current settings. Requests that ask at the same time share one read."""
         return (await self._queue_reads.submit(name)).get(name) or StoredQueue(name, {})
 
     async def _read_queues(self, asked: Iterator[str]) -> dict[str, StoredQueue]:
         names = set(asked)
-        request = ListQueues(names.pop()) if len(names) == 1 else ListQueues()
+        request = ListQueues(names.pop() if len(names) == 1 else "", for_settings=True)
         return {queue.name: queue for queue in await self.client.store.asend(request)}
 
 

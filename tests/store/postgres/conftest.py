@@ -3,7 +3,9 @@ from contextlib import ExitStack, closing
 import psycopg
 import pytest
 
-from tests.support.stores import Clock, Driver, open_store
+from oxcart.store.contract.reads import Now
+from oxcart.store.postgres.caller_inbox import CallerInbox
+from tests.support.stores import HOUR, Clock, Driver, open_store
 
 
 @pytest.fixture
@@ -26,3 +28,13 @@ def connect():
     """Opens a user's own connections."""
     with ExitStack() as stack:
         yield lambda url, **options: stack.enter_context(closing(psycopg.connect(url, **options)))
+
+
+@pytest.fixture
+def caller(store, connect, postgres_store_url):
+    """A user's connection, for adding to `store.inbox`."""
+    store.inbox = CallerInbox(postgres_store_url, "test")
+    # A caller's row has the server's time.
+    store.clock.now = None
+    store.clock.now = store.send(Now()) + HOUR
+    return connect(postgres_store_url)

@@ -21,20 +21,6 @@ from tests.support.stores import HOUR, numbered, plan
 from tests.support.waiting import await_until, wait_until
 
 
-@pytest.fixture
-def store(store, postgres_store_url):
-    store.inbox = CallerInbox(postgres_store_url, "test")
-    # A caller's row has the server's time.
-    store.clock.now = None
-    store.clock.now = store.send(Now()) + HOUR
-    return store
-
-
-@pytest.fixture
-def caller(connect, postgres_store_url):
-    return connect(postgres_store_url)
-
-
 def insert(store, connection, request):
     request = Add([request]) if isinstance(request, Plan) else request
     steps, rows = store.inbox.add([request]), None
@@ -127,7 +113,7 @@ def test_rows_that_cannot_be_taken_in_hold_up_no_other(store, caller):
     assert store.state("orphan") == "blocked"
 
 
-def test_a_connection_to_another_store_adds_nothing(store, store_at, connect, postgres_url):
+def test_a_connection_to_another_store_adds_nothing(store, caller, store_at, connect, postgres_url):
     other = store_at(postgres_url)
     other.add("own")
     with pytest.raises(ConfigError, match="another database"):

@@ -128,6 +128,8 @@ class ListQueues(Request[list[StoredQueue]]):
     name: str = ""
     ages: bool = False
     """Also find `oldest_ready_at`, which costs more than all the rest."""
+    for_settings: bool = False
+    """Do not wait for a backlog in an inbox. Its jobs, and their new queues, may be left out."""
 
 
 class CountStartable(Request[int]):

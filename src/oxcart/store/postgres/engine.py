@@ -1,19 +1,33 @@
 """Serving requests with the SQL engine: the inbox first, then the requests, then a commit."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from oxcart.store.contract.consume import Exchange, Held, Leave, Renew, Sweep
+from oxcart.store.contract.consume import Announce, Exchange, Held, Leave, Renew, Sweep
 from oxcart.store.contract.enqueue import Added
-from oxcart.store.contract.operate import Erase
-from oxcart.store.contract.reads import Now
+from oxcart.store.contract.operate import Configure, Erase, ReserveKey
+from oxcart.store.contract.rate_limits import Acquire, Hold
+from oxcart.store.contract.reads import (
+    GetJob,
+    GetParents,
+    GetResults,
+    IsKeyReserved,
+    ListConsumers,
+    ListQueues,
+    ListSchedules,
+    ListUnannounced,
+    Now,
+)
+from oxcart.store.contract.schedules import PauseSchedule, RegisterRelease, SaveSchedules, Tick
+from oxcart.store.contract.steps import GetNamedSteps, GetSteps, RecordSteps
 from oxcart.store.contract.store import Clock, Request
-from oxcart.store.contract.transfer import Freeze, Thaw, Vacate, frozen_error
+from oxcart.store.contract.transfer import Freeze, GetMove, Thaw, Vacate, frozen_error
 from oxcart.store.postgres import inbox, labels
 from oxcart.store.postgres.connection import Connection
 from oxcart.store.postgres.database import Database, TransientError
 from oxcart.store.postgres.dialect import PostgresDialect
-from oxcart.store.postgres.inbox_reader import MOST_ROWS, InboxReader, StoredRow
+from oxcart.store.postgres.inbox import Behind
+from oxcart.store.postgres.inbox_reader import MOST_ROWS, InboxPage, InboxReader, StoredRow
 from oxcart.store.postgres.notifier import Notifier
 from oxcart.store.postgres.schema import NOW
 from oxcart.store.postgres.transactions import (
@@ -26,19 +40,31 @@ from oxcart.store.postgres.transactions import (
 from oxcart.store.postgres.values import rows_of
 from oxcart.store.sql.inbox import TAKE_IN_EVERY
 from oxcart.store.sql.operations import expect, serve
+from oxcart.store.sql.rows import UNLIMITED
 from oxcart.store.sql.rules.claim import MOST_SHARES
+from oxcart.store.sql.rules.jobs import STATE
 from oxcart.store.sql.transaction import Transaction
 
-_WITHOUT_INBOX = {Now, Renew, Held, Leave}
+_WITHOUT_INBOX = {Now, Renew, Held, Leave, ListConsumers, GetMove}
 """Requests whose replies new jobs cannot change."""
-_WITH_ONE_PAGE = {*_WITHOUT_INBOX, Exchange, Sweep}
-"""Workers repeat these requests, so they need not wait until a large inbox is all taken in."""
+_WITH_ONE_PAGE = {
+    *_WITHOUT_INBOX,
+    *(Exchange, Sweep, Tick, Announce, ListUnannounced, Acquire, Hold),
+    *(GetParents, GetResults, GetSteps, GetNamedSteps, RecordSteps),
+    *(Configure, Erase, ReserveKey, IsKeyReserved),
+    *(RegisterRelease, ListSchedules, SaveSchedules, PauseSchedule),
+}
+"""Requests that do not wait for the rest of a large inbox, since workers repeat them, or they are
+about running jobs or settings."""
 _CHANGING_STATUS = {Renew, Freeze, Thaw, Vacate, Erase}
 _TIDY_EVERY = 10_000
 _ERASE_TIMEOUT = 3600
+_STATE_OF = f"SELECT {STATE} FROM app_job AS job WHERE id = ?"
 _ADD = f"""INSERT INTO app_inbox (id, at, weight, body)
     SELECT $1, coalesce($4, {NOW}), $2, $3 FROM app_status WHERE frozen = 0
     RETURNING serial, (SELECT attended FROM app_status)"""
+
+_Sent = Request[Any] | Behind
 
 
 class Engine:
@@ -85,7 +111,7 @@ class Engine:
             connection.queue("ROLLBACK")
         return self.write(connection, requests)
 
-    def write(self, connection: Connection, requests: list[Request[Any]]) -> list[Any]:
+    def write(self, connection: Connection, requests: Sequence[_Sent]) -> list[Any]:
         tried: list[StoredRow] = []
         try:
             return self._write(connection, requests, tried, MOST_ROWS)
@@ -100,7 +126,10 @@ class Engine:
     def _try_to_take_in(self, connection: Connection) -> None:
         """The rows are stored already, so a failure here must not fail the adds."""
         try:
-            self.write(connection, [])
+            for _ in range(inbox.PRODUCERS_PAGES):
+                self.write(connection, [])
+                if not self._inbox.has_more:
+                    return
         except Exception:
             inbox.log.debug("the inbox was left for a later request", exc_info=True)
 
@@ -120,11 +149,12 @@ class Engine:
     def _write(
         self,
         connection: Connection,
-        requests: list[Request[Any]],
+        sent: Sequence[_Sent],
         tried: list[StoredRow],
         most_rows: int,
     ) -> list[Any]:
         """Fills `tried` with the rows of the inbox that it tries to take in."""
+        requests = [each.request if isinstance(each, Behind) else each for each in sent]
         kinds = set(map(type, requests))
         is_moving_out = Freeze in kinds and any(map(_freezes_source, requests))
         with guarded(self._database, connection):
@@ -145,11 +175,15 @@ class Engine:
                 tried += page.rows
             tx.now = page.now if page else self._now(tx)
             has_more = bool(page and page.is_full)
-            is_behind = has_more and not kinds <= _WITH_ONE_PAGE
-            served = [] if is_behind else requests
+            behind = [_behind(tx, each, page) for each in sent]
+            served = [each for each, waits in zip(requests, behind, strict=True) if not waits]
+            # Rows that came after a freeze was sent would be left behind, so it needs them too.
+            if is_outrun := has_more and Freeze in map(type, served):
+                served = []
             inbox.take_in(tx, tried, is_last_try=is_moving_out)
-            if is_moving_out and not is_behind:
+            if is_moving_out and not has_more:
                 inbox.refuse_to_leave_rows(tx, self._database.target.qualify("app_inbox"))
+            tx.complete_until = tried[-1].at if has_more else UNLIMITED
             replies, should_wake = self._serve(connection, dialect, tx, tried, served)
             if Sweep in kinds and not has_more:
                 self._tidy(dialect, tx.now)
@@ -160,14 +194,13 @@ class Engine:
             self._inbox.move_past(page)
         if should_wake:
             self._notifier.notify()
-        if is_behind:
-            raise TransientError(
-                "it is still taking in jobs that were added in callers' transactions"
-            )
-        for request, reply in zip(requests, replies, strict=True):
+        if is_outrun:
+            raise TransientError("jobs are being added faster than it can take them in")
+        for request, reply in zip(served, replies, strict=True):
             if has_more and isinstance(request, Exchange | Sweep):
                 reply.backlog = True
-        return replies
+        in_turn = iter(replies)
+        return [each or next(in_turn) for each in behind]
 
     def _serve(
         self,
@@ -188,7 +221,7 @@ class Engine:
         tx.finish()
         should_wake = tx.should_wake
         for request in requests[len(replies) :]:
-            tx = Transaction(dialect, tx.now)
+            tx = Transaction(dialect, tx.now, tx.complete_until)
             expect(tx, request)
             replies.append(self._serve_one(tx, request))
             tx.finish()
@@ -211,6 +244,24 @@ class Engine:
 
     def _now(self, tx: Transaction) -> int:
         return self._clock() or int(tx.value(f"SELECT {NOW}"))
+
+
+def _behind(tx: Transaction, sent: _Sent, page: InboxPage | None) -> Behind | None:
+    """The reply for a request that must see rows after this page."""
+    if not (page and page.is_full) or _needs_one_page(tx, sent):
+        return None
+    if not isinstance(sent, Behind):
+        sent = Behind(sent, tx.value("SELECT max(serial) FROM app_inbox"))
+    return sent if sent.serial > page.rows[-1].serial else None
+
+
+def _needs_one_page(tx: Transaction, sent: _Sent) -> bool:
+    match sent:
+        case ListQueues():
+            return sent.for_settings
+        case GetJob():  # A consumer reads its jobs' large values this way.
+            return bool(tx.value(_STATE_OF, sent.id) == "running")
+    return type(sent) in _WITH_ONE_PAGE
 
 
 def _freezes_source(request: Request[Any]) -> bool:

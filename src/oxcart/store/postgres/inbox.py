@@ -3,6 +3,9 @@
 So producers do not wait for each other, and a caller's open transaction holds up nobody. Every
 request that could notice the difference takes the inbox in first, as of when each row was written.
 
+A request waits only for the rows that were committed before it, and is sent again for each page of
+them, so that other requests are served in between.
+
 A row that is sent twice is taken once, since its id gets a receipt.
 
 The producer of a row cannot be told that a parent is missing. The row waits for it, since another
@@ -10,25 +13,29 @@ transaction may yet commit it, and is at last added as if the parent had been de
 """
 
 import logging
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from msgspec import msgpack
 
 from oxcart.errors import StoreError
 from oxcart.model.ids import new_id
 from oxcart.store.contract.enqueue import Add, Stage
-from oxcart.store.postgres.inbox_reader import StoredRow
+from oxcart.store.contract.store import Request
+from oxcart.store.postgres.inbox_reader import MOST_WEIGHT, StoredRow
 from oxcart.store.postgres.schema import NOW
-from oxcart.store.sql.inbox import add_as_written, needs_no_answer
+from oxcart.store.sql.inbox import TAKE_IN_EVERY, add_as_written, needs_no_answer
 from oxcart.store.sql.requests.add import add, stage
 from oxcart.store.sql.transaction import Transaction
 
 log = logging.getLogger("oxcart.store")
 
 MOST_JOBS = 64
-"""The most jobs in an add that uses the inbox. For more, taking the lock costs less than a second
-write."""
+MOST_BYTES = 1 << 15
+"""The largest add that uses the inbox. For more, taking the lock costs less than a second write,
+and keeps the producer from running ahead of the intake."""
 _BYTES_A_JOB = 500
+PRODUCERS_PAGES = 1 + TAKE_IN_EVERY * (1 + MOST_JOBS + MOST_BYTES // _BYTES_A_JOB) // MOST_WEIGHT
+"""A producer takes in up to this many pages, which hold all that was added since the last did."""
 _LONGEST_RETRY = 300_000
 _WAIT_FOR_PARENT = 86_400_000
 _NEEDS = "it needs "
@@ -41,6 +48,22 @@ class NewRow(NamedTuple):
     id: str
     weight: int
     body: bytes
+
+
+class Behind(NamedTuple):
+    """The reply to a request that must see more of the inbox first. Send it in the request's
+    place."""
+
+    request: Request[Any]
+    serial: int
+    """The last row that it must see."""
+
+
+def row_if_small(request: Add) -> NewRow | None:
+    """The row for an add that may skip the lock."""
+    if needs_no_answer(request, MOST_JOBS) and len((row := row_for(request)).body) <= MOST_BYTES:
+        return row
+    return None
 
 
 def row_for(request: Add | Stage) -> NewRow:

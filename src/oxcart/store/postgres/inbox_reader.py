@@ -84,6 +84,11 @@ class InboxReader:
             self.move_past(page)
         return page.now, bool(page.rows)
 
+    @property
+    def has_more(self) -> bool:
+        """Whether the last page that was taken in was full."""
+        return self._position.serial != UNLIMITED
+
     def move_past(self, page: InboxPage) -> None:
         self._position = page.position
 

@@ -1,12 +1,12 @@
 """The contract's `Store`, on PostgreSQL."""
 
 from contextlib import closing
-from typing import Any
+from typing import Any, cast
 
 from oxcart.store.contract.enqueue import Add
 from oxcart.store.contract.limits import PAGE
 from oxcart.store.contract.reads import Finding
-from oxcart.store.contract.store import Capabilities, Clock, Request
+from oxcart.store.contract.store import Capabilities, Clock, Reply, Request
 from oxcart.store.postgres import inbox, schema
 from oxcart.store.postgres.connection import ConnectionLost, ServerError
 from oxcart.store.postgres.database import Database
@@ -15,7 +15,6 @@ from oxcart.store.postgres.engine import Engine
 from oxcart.store.postgres.inbox_reader import InboxReader
 from oxcart.store.postgres.notifier import Notifier
 from oxcart.store.postgres.target import parse_target
-from oxcart.store.sql.inbox import needs_no_answer
 from oxcart.store.sql.operations import READS
 from oxcart.store.sql.store import SqlStore
 from oxcart.store.sql.transactor import Transactor
@@ -36,6 +35,18 @@ class PostgresStore(SqlStore):
         self._adder = Transactor(self._database, engine.add)
         self._writer = Transactor(self._database, engine.write)
         self._reader = Transactor(self._database, engine.read)
+
+    def send(self, request: Request[Reply]) -> Reply:
+        reply: object = super().send(request)
+        while isinstance(reply, inbox.Behind):
+            reply = self._writer.send(cast(Any, reply))
+        return cast(Reply, reply)
+
+    async def asend(self, request: Request[Reply]) -> Reply:
+        reply: object = await super().asend(request)
+        while isinstance(reply, inbox.Behind):
+            reply = await self._writer.submit(cast(Any, reply))
+        return cast(Reply, reply)
 
     def close(self) -> None:
         for transactor in (self._adder, self._reader, self._writer):
@@ -62,9 +73,9 @@ class PostgresStore(SqlStore):
         return is_new
 
     def _route(self, request: Request[Any]) -> tuple[Transactor[Any], Any]:
-        if type(request) is Add and needs_no_answer(request, inbox.MOST_JOBS):
-            # The row gets its id here, so that it keeps it when it is sent again.
-            return self._adder, inbox.row_for(request)
+        # The row gets its id here, so that it keeps it when it is sent again.
+        if type(request) is Add and (row := inbox.row_if_small(request)):
+            return self._adder, row
         return self._reader if type(request) in READS else self._writer, request
 
     def _diagnose(self) -> list[Finding]:

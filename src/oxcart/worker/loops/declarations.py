@@ -113,7 +113,8 @@ def _own_sources(registry: Registry) -> set[str]:
 
 
 def _stored_sources() -> Operation[set[str]]:
-    queues = {queue.declared.partition("\n")[2] for queue in (yield ListQueues())}
+    stored = yield ListQueues(for_settings=True)
+    queues = {queue.declared.partition("\n")[2] for queue in stored}
     return {"", *queues, *(schedule.source for schedule in (yield from _stored_schedules()))}
 
 
@@ -150,13 +151,15 @@ def _declaration(registry: Registry, queue: str) -> str:
 def _add_external_queues(registry: Registry) -> Operation[None]:
     """A server that is deployed ahead of the workers must not serve a new queue without limits."""
     for name, limits in registry.queues.items():
-        if limits.external and not any(queue.limits for queue in (yield ListQueues(name))):
+        request = ListQueues(name, for_settings=True)
+        if limits.external and not any(queue.limits for queue in (yield request)):
             yield Configure(name, limits, _declaration(registry, name))
 
 
 def _apply_queues(registry: Registry, source: str, *, removes: bool) -> Operation[None]:
     """Limits that an operator has set stand until the code's limits change."""
-    stored = {queue.name: queue.declared for queue in (yield ListQueues()) if queue.declared}
+    queues = yield ListQueues(for_settings=True)
+    stored = {queue.name: queue.declared for queue in queues if queue.declared}
     for name in sorted(stored.keys() | registry.queues.keys()):
         old_limits, _, old_source = stored.get(name, "").partition("\n")
         if registry.queue_sources.get(name) != source and (old_source != source or not old_limits):
