@@ -7,11 +7,18 @@ import pytest
 
 from oxcart import App
 from oxcart.errors import StoreUnavailable
+from oxcart.model.plans import Plan
 from oxcart.model.records import Key, Limits, StoredStep
 from oxcart.store.contract.consume import Bulk, Done, Exchange, Renew
 from oxcart.store.contract.enqueue import Add
 from oxcart.store.contract.operate import Configure
-from oxcart.store.contract.reads import GetJob, ListConsumers, ListQueues, ListSchedules
+from oxcart.store.contract.reads import (
+    GetFinalResults,
+    GetJob,
+    ListConsumers,
+    ListQueues,
+    ListSchedules,
+)
 from oxcart.store.contract.schedules import Tick
 from oxcart.store.contract.steps import GetSteps, RecordSteps, StepWrite
 from oxcart.store.contract.transfer import Freeze, Move
@@ -20,7 +27,7 @@ from oxcart.store.sql import transactor
 from oxcart.store.sql.inbox import TAKE_IN_EVERY
 from oxcart.worker.loops.declarations import declare
 from tests.store.postgres.test_inbox import insert
-from tests.support.stores import HOUR, numbered, plan
+from tests.support.stores import HOUR, jobs, numbered, plan
 
 PAGE = 3
 BACKLOG = numbered(20 * PAGE)
@@ -43,6 +50,7 @@ def rows_left(caller):
 def commit(store, caller, monkeypatch):
     """Commits a row for each id, and makes the pages small."""
     monkeypatch.setattr("oxcart.store.postgres.engine.MOST_ROWS", PAGE)
+    monkeypatch.setattr("oxcart.store.postgres.inbox_reader._REST", 0)
 
     def commit(ids, **spec):
         for id in ids:
@@ -60,7 +68,7 @@ def commit_after_each_page(store, commit, monkeypatch):
 
     def add_more(page):
         move_past(page)
-        commit([id for _, id in zip(range(PAGE), ids, strict=False)], queue="other")
+        commit([id for _, id in zip(range(PAGE), ids, strict=False)], delay=2 * HOUR)
 
     return lambda: monkeypatch.setattr(reader, "move_past", add_more)
 
@@ -103,7 +111,7 @@ def test_a_read_does_not_wait_for_rows_that_came_after_it(
 ):
     commit(BACKLOG)
     commit_after_each_page()
-    assert store.counts() == {"ready": len(BACKLOG)}
+    assert store.counts()["ready"] == len(BACKLOG)
     assert rows_left() >= len(BACKLOG)
 
 
@@ -152,7 +160,7 @@ def test_a_worker_starts_and_an_operator_pauses_before_the_backlog_is_in(
     commit, rows_left, postgres_store_url
 ):
     commit(numbered(40 * PAGE))
-    commit(["last"], queue="new")
+    commit(["last"], queue="new", key=Key("k", "unique"))
     app = App("test", url=postgres_store_url)
     with closing(app.app_context.client.store):
         app.app_context.client.run(declare(app.app_context))
@@ -161,6 +169,46 @@ def test_a_worker_starts_and_an_operator_pauses_before_the_backlog_is_in(
         assert app.admin.set_limits("q", concurrency=2).limits.concurrency == 2
         assert rows_left()
         assert app.admin.pause("new").counts["ready"] == 1
+
+
+def test_small_jobs_of_other_queues_pass_the_backlog(store, commit, rows_left):
+    commit(BACKLOG)
+    commit(["a"], queue="other")
+    store.add("b", queue="other")
+    assert store.send(GetFinalResults(["b"])).missing == []
+    assert store.fetch(queues=["other"]) == ["a", "b"]
+    store.done("b")
+    assert store.state("b") == "done"
+    assert rows_left() > len(BACKLOG) / 2
+
+
+@pytest.mark.parametrize(
+    "earlier",
+    [
+        plan("a", queue="other", key=Key("k", "unique")),
+        plan("a", queue="other", args=f'"{"x" * inbox.MOST_BYTES}"'),
+        Plan([jobs("a", queue="other"), jobs("z")]),
+    ],
+    ids=["keyed", "large", "of both queues"],
+)
+def test_no_job_passes_one_of_its_own_queue(store, commit, earlier, caller):
+    commit(BACKLOG)
+    insert(store, caller, earlier)
+    caller.commit()
+    store.add("b", queue="other")
+    store.add("last")
+    assert store.fetch(queues=["other"]) == []
+    store.sweep()
+    assert store.fetch(queues=["other"]) == ["a", "b"]
+    assert [id for id in store.fetch() if id != "z"] == [*BACKLOG, "last"]
+
+
+def test_a_bad_row_that_would_pass_holds_up_no_other(store, commit):
+    commit(BACKLOG)
+    commit([BACKLOG[0], "a"], queue="other")
+    store.sweep()
+    assert store.fetch(queues=["other"]) == ["a"]
+    assert store.fetch() == BACKLOG
 
 
 def test_a_freeze_leaves_no_row_that_came_while_it_waited(
@@ -192,8 +240,15 @@ def test_a_bulk_call_does_not_wait_for_jobs_that_came_too_late_for_it(store, cal
     store.bulk = {"q": {"t": Bulk(25, 500)}}
     commit(["early"])
     caller.execute("UPDATE oxcart.test__inbox SET at = at - 1000")
+    commit(BACKLOG, delay=2 * HOUR)
+    assert store.fetch() == ["early"]
+
+
+def test_a_bulk_call_does_not_wait_for_the_backlog_of_another_queue(store, commit):
+    store.bulk = {"q": {"t": Bulk(25, 500)}}
     commit(BACKLOG, queue="other")
-    assert store.fetch(queues=["q"]) == ["early"]
+    commit(["a"])
+    assert store.fetch(queues=["q"]) == ["a"]
 
 
 def test_large_values_are_compressed_with_lz4(store, caller):

@@ -38,9 +38,10 @@ _ACCESS = """SELECT CASE WHEN has_schema_privilege(to_regnamespace('{schema}'), 
         AND has_table_privilege(to_regclass('app_inbox'), 'INSERT')
     WHEN to_regnamespace('{schema}') IS NOT NULL THEN false END"""
 # A snapshot from before the store's first use sees no status row, and must still be able to add.
-_INSERT = f"""INSERT INTO app_inbox (id, at, weight, body)
-    SELECT CAST($1 AS text), {NOW}, CAST($2 AS bigint), CAST($3 AS bytea)
-    WHERE NOT EXISTS (SELECT FROM app_status WHERE id != $4 OR frozen != 0) RETURNING serial"""
+_INSERT = f"""INSERT INTO app_inbox (id, at, weight, body, queues, is_small)
+    SELECT CAST($1 AS text), {NOW}, CAST($2 AS bigint), CAST($3 AS bytea),
+        CAST($4 AS text), CAST($5 AS bigint)
+    WHERE NOT EXISTS (SELECT FROM app_status WHERE id != $6 OR frozen != 0) RETURNING serial"""
 _DELETE = "DELETE FROM app_inbox WHERE serial = ANY(CAST($1 AS bigint[])) RETURNING serial"
 _MENTIONING = "SELECT body FROM app_inbox WHERE position(CAST($1 AS bytea) IN body) > 0"
 

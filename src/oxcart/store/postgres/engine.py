@@ -3,11 +3,13 @@
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from oxcart.model.records import END_STATES
 from oxcart.store.contract.consume import Announce, Exchange, Held, Leave, Renew, Sweep
 from oxcart.store.contract.enqueue import Added
 from oxcart.store.contract.operate import Configure, Erase, ReserveKey
 from oxcart.store.contract.rate_limits import Acquire, Hold
 from oxcart.store.contract.reads import (
+    GetFinalResults,
     GetJob,
     GetParents,
     GetResults,
@@ -40,9 +42,8 @@ from oxcart.store.postgres.transactions import (
 from oxcart.store.postgres.values import rows_of
 from oxcart.store.sql.inbox import TAKE_IN_EVERY
 from oxcart.store.sql.operations import expect, serve
-from oxcart.store.sql.rows import UNLIMITED
 from oxcart.store.sql.rules.claim import MOST_SHARES
-from oxcart.store.sql.rules.jobs import STATE
+from oxcart.store.sql.rules.jobs import STATE, THESE_JOBS
 from oxcart.store.sql.transaction import Transaction
 
 _WITHOUT_INBOX = {Now, Renew, Held, Leave, ListConsumers, GetMove}
@@ -60,8 +61,9 @@ _CHANGING_STATUS = {Renew, Freeze, Thaw, Vacate, Erase}
 _TIDY_EVERY = 10_000
 _ERASE_TIMEOUT = 3600
 _STATE_OF = f"SELECT {STATE} FROM app_job AS job WHERE id = ?"
-_ADD = f"""INSERT INTO app_inbox (id, at, weight, body)
-    SELECT $1, coalesce($4, {NOW}), $2, $3 FROM app_status WHERE frozen = 0
+_COUNT_JOBS = f"SELECT count(*) FROM {THESE_JOBS}"
+_ADD = f"""INSERT INTO app_inbox (id, at, weight, body, queues, is_small)
+    SELECT $1, coalesce($6, {NOW}), $2, $3, $4, $5 FROM app_status WHERE frozen = 0
     RETURNING serial, (SELECT attended FROM app_status)"""
 
 _Sent = Request[Any] | Behind
@@ -114,7 +116,7 @@ class Engine:
     def write(self, connection: Connection, requests: Sequence[_Sent]) -> list[Any]:
         tried: list[StoredRow] = []
         try:
-            return self._write(connection, requests, tried, MOST_ROWS)
+            return self._write(connection, requests, tried, MOST_ROWS, lets_pass=True)
         except Exception as error:
             if not (tried and self._database.is_requests_fault(error)):
                 raise
@@ -152,9 +154,11 @@ class Engine:
         sent: Sequence[_Sent],
         tried: list[StoredRow],
         most_rows: int,
+        *,
+        lets_pass: bool = False,
     ) -> list[Any]:
         """Fills `tried` with the rows of the inbox that it tries to take in."""
-        requests = [each.request if isinstance(each, Behind) else each for each in sent]
+        requests = list(map(_request_of, sent))
         kinds = set(map(type, requests))
         is_moving_out = Freeze in kinds and any(map(_freezes_source, requests))
         with guarded(self._database, connection):
@@ -175,6 +179,10 @@ class Engine:
                 tried += page.rows
             tx.now = page.now if page else self._now(tx)
             has_more = bool(page and page.is_full)
+            if page and has_more:
+                if lets_pass:
+                    tried += self._inbox.read_passing(connection, self._clock(), page)
+                tx.complete_until = self._inbox.complete_until(page)
             behind = [_behind(tx, each, page) for each in sent]
             served = [each for each, waits in zip(requests, behind, strict=True) if not waits]
             # Rows that came after a freeze was sent would be left behind, so it needs them too.
@@ -183,7 +191,6 @@ class Engine:
             inbox.take_in(tx, tried, is_last_try=is_moving_out)
             if is_moving_out and not has_more:
                 inbox.refuse_to_leave_rows(tx, self._database.target.qualify("app_inbox"))
-            tx.complete_until = tried[-1].at if has_more else UNLIMITED
             replies, should_wake = self._serve(connection, dialect, tx, tried, served)
             if Sweep in kinds and not has_more:
                 self._tidy(dialect, tx.now)
@@ -219,9 +226,10 @@ class Engine:
             replies.append(self._serve_one(tx, requests[0]))
             tx.should_wake |= any(queue.visit_at is not None for queue in added_to)
         tx.finish()
-        should_wake = tx.should_wake
+        should_wake, complete_until = tx.should_wake, tx.complete_until
         for request in requests[len(replies) :]:
-            tx = Transaction(dialect, tx.now, tx.complete_until)
+            tx = Transaction(dialect, tx.now)
+            tx.complete_until = complete_until
             expect(tx, request)
             replies.append(self._serve_one(tx, request))
             tx.finish()
@@ -246,22 +254,28 @@ class Engine:
         return self._clock() or int(tx.value(f"SELECT {NOW}"))
 
 
+def _request_of(sent: _Sent) -> Request[Any]:
+    return sent.request if isinstance(sent, Behind) else sent
+
+
 def _behind(tx: Transaction, sent: _Sent, page: InboxPage | None) -> Behind | None:
     """The reply for a request that must see rows after this page."""
-    if not (page and page.is_full) or _needs_one_page(tx, sent):
+    if not (page and page.is_full) or _needs_one_page(tx, _request_of(sent)):
         return None
     if not isinstance(sent, Behind):
         sent = Behind(sent, tx.value("SELECT max(serial) FROM app_inbox"))
     return sent if sent.serial > page.rows[-1].serial else None
 
 
-def _needs_one_page(tx: Transaction, sent: _Sent) -> bool:
-    match sent:
+def _needs_one_page(tx: Transaction, request: Request[Any]) -> bool:
+    match request:
         case ListQueues():
-            return sent.for_settings
+            return request.for_settings
         case GetJob():  # A consumer reads its jobs' large values this way.
-            return bool(tx.value(_STATE_OF, sent.id) == "running")
-    return type(sent) in _WITH_ONE_PAGE
+            return tx.value(_STATE_OF, request.id) in ("running", *END_STATES)
+        case GetFinalResults():
+            return bool(tx.value(_COUNT_JOBS, request.ids) == len(set(request.ids)))
+    return type(request) in _WITH_ONE_PAGE
 
 
 def _freezes_source(request: Request[Any]) -> bool:

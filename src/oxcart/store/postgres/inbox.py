@@ -4,7 +4,8 @@ So producers do not wait for each other, and a caller's open transaction holds u
 request that could notice the difference takes the inbox in first, as of when each row was written.
 
 A request waits only for the rows that were committed before it, and is sent again for each page of
-them, so that other requests are served in between.
+them, so that other requests are served in between. Order matters only within a queue, so a small
+row may pass a backlog of other queues' rows.
 
 A row that is sent twice is taken once, since its id gets a receipt.
 
@@ -48,6 +49,8 @@ class NewRow(NamedTuple):
     id: str
     weight: int
     body: bytes
+    queues: str
+    is_small: int
 
 
 class Behind(NamedTuple):
@@ -61,15 +64,19 @@ class Behind(NamedTuple):
 
 def row_if_small(request: Add) -> NewRow | None:
     """The row for an add that may skip the lock."""
-    if needs_no_answer(request, MOST_JOBS) and len((row := row_for(request)).body) <= MOST_BYTES:
+    # The first test saves encoding a request that cannot be small.
+    if needs_no_answer(request, MOST_JOBS) and (row := row_for(request)).is_small:
         return row
     return None
 
 
 def row_for(request: Add | Stage) -> NewRow:
     body = msgpack.encode((request, None) if isinstance(request, Add) else (None, request))
-    jobs = sum(len(each.ids) for plan in request.plans for each in plan.jobs)
-    return NewRow(new_id(), 1 + jobs + len(body) // _BYTES_A_JOB, body)
+    sets = [jobs for plan in request.plans for jobs in plan.jobs]
+    weight = 1 + sum(len(jobs.ids) for jobs in sets) + len(body) // _BYTES_A_JOB
+    queues = " ".join(sorted({jobs.spec.queue for jobs in sets}))
+    is_plain = isinstance(request, Add) and needs_no_answer(request, MOST_JOBS)
+    return NewRow(new_id(), weight, body, queues, int(is_plain and len(body) <= MOST_BYTES))
 
 
 def take_in(tx: Transaction, rows: list[StoredRow], *, is_last_try: bool) -> None:

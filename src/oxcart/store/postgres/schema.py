@@ -20,6 +20,8 @@ CREATE TABLE app_inbox ( -- see `inbox.py`
     at INTEGER NOT NULL,
     weight INTEGER NOT NULL,
     body BYTEA NOT NULL,
+    queues TEXT NOT NULL DEFAULT '', -- those of its jobs, with spaces between
+    is_small INTEGER NOT NULL DEFAULT 0, -- it has a few plain jobs, and few bytes
     retry_at INTEGER NOT NULL DEFAULT 0,
     error TEXT NOT NULL DEFAULT '',
     writer XID8 NOT NULL DEFAULT pg_current_xact_id()

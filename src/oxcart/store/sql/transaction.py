@@ -4,7 +4,7 @@ from collections import deque
 
 from oxcart.model.records import Parent
 from oxcart.store.contract.bookkeeping import FlowEntry, KeyEntry
-from oxcart.store.sql.rows import UNLIMITED, Cascade, JobRow, Queue, Root, decode, encode, job_row
+from oxcart.store.sql.rows import Cascade, JobRow, Queue, Root, decode, encode, job_row
 from oxcart.store.sql.statements import Dialect, Statements, tables_in
 
 _JOB_TABLES = frozenset({"app_job", "app_line"})
@@ -22,11 +22,11 @@ _SAVE_JOBS = """INSERT INTO app_job SELECT column1, column2, column3, column4,
 class Transaction(Statements):
     """The root, queues, flows and jobs are read once, changed in memory, and written later."""
 
-    def __init__(self, dialect: Dialect, now: int, complete_until: int = UNLIMITED) -> None:
+    def __init__(self, dialect: Dialect, now: int) -> None:
         super().__init__(dialect)
         self.now = now
-        self.complete_until = complete_until
-        """Jobs that were added after this time may still be in an inbox."""
+        self.complete_until: dict[str, int] = {}
+        """By queue: jobs that were added after this time may still be in an inbox."""
         self.should_wake = False
         """Set if a blocked fetch should try again."""
         self.todo: list[Cascade] = []
