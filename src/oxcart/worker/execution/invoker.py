@@ -19,10 +19,17 @@ from oxcart.worker.execution.attempt import Attempt, Interruption
 from oxcart.worker.execution.branch_tasks import create_task
 from oxcart.worker.execution.executor_calls import run_in_executor
 from oxcart.worker.execution.host import Host
+from oxcart.worker.execution.ignored_interrupts import ignored_in, watch_for_ignored
 from oxcart.worker.execution.loop_hooks import Wrapper, wrap_method
+from oxcart.worker.execution.safe_points import is_at_safe_point
 from oxcart.worker.execution.subprocesses import start_subprocess
 from oxcart.worker.execution.thread_resources import ThreadResources
 from oxcart.worker.logs import release_logging_locks
+from oxcart.worker.settings import STOP_PATIENCE
+
+WAIT_FOR_SAFE_POINT = STOP_PATIENCE / 2
+LOOK_EVERY = 0.001
+CHECK_IGNORED_EVERY = 0.05
 
 OnEnd = Callable[[Attempt, object, BaseException | None, float], None]
 """Called on the loop with what the handler returned or raised, and when."""
@@ -74,16 +81,36 @@ class Invoker:
     def interrupt(self, attempt: Attempt, why: Interruption) -> None:
         with self._thread_lock:
             attempt.interruption, attempt.interrupted_at = why, monotonic()
-            if isinstance(attempt.runs_in, int):
-                self._threads.interrupt(attempt.runs_in)
-            elif attempt.runs_in:
-                # Deferred, since a task that is cancelled before it starts runs none of its code.
-                self._loop.call_soon(attempt.runs_in.cancel)
+            runs_in = attempt.runs_in
+        if isinstance(runs_in, int):
+            self._interrupt_thread(attempt)
+        elif runs_in:
+            # Deferred, since a task that is cancelled before it starts runs none of its code.
+            self._loop.call_soon(runs_in.cancel)
 
     def close(self) -> None:
         self._threads.close()
         while self._unhook:
             self._unhook.pop()()
+
+    def _interrupt_thread(self, attempt: Attempt) -> None:
+        is_overdue = monotonic() > attempt.interrupted_at + WAIT_FOR_SAFE_POINT
+        with self._thread_lock:
+            if not isinstance(attempt.runs_in, int):
+                return
+            if is_overdue or is_at_safe_point(attempt.runs_in):
+                watch_for_ignored()
+                ignored_in.discard(attempt.runs_in)
+                self._threads.interrupt(attempt.runs_in)
+                self._loop.call_later(CHECK_IGNORED_EVERY, self._repeat_if_ignored, attempt)
+            else:
+                self._loop.call_later(LOOK_EVERY, self._interrupt_thread, attempt)
+
+    def _repeat_if_ignored(self, attempt: Attempt) -> None:
+        if attempt.runs_in in ignored_in:
+            self._interrupt_thread(attempt)
+        elif isinstance(attempt.runs_in, int):
+            self._loop.call_later(CHECK_IGNORED_EVERY, self._repeat_if_ignored, attempt)
 
     async def _run_async(self, attempt: Attempt, arguments: Arguments) -> None:
         attempt.began = monotonic()

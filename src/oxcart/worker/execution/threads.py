@@ -29,11 +29,13 @@ def fulfil(work: tuple[Callable[[], Any], Future[Any]]) -> None:
 
 class Threads(Generic[Work]):
     def __init__(self, run: Callable[[Work], None], at_exit: Callable[[], None]) -> None:
-        """Each thread calls `at_exit` once the pool is closed and the thread has no work left."""
+        """Each thread calls `at_exit` when it ends: after an interruption, or at `close`."""
         self._run = run
         self._at_exit = at_exit
         self._work: deque[Work] = deque()
         self._idle: list[threading.Lock] = []
+        self._interrupted: set[int] = set()
+        """These threads take no more work, since their thread-local state may be half changed."""
         self._lock = threading.Lock()
         self._waking = False
         self._closed = False
@@ -47,6 +49,7 @@ class Threads(Generic[Work]):
         """Raise `Interrupted` at that thread's next line of Python, so not in a blocking call."""
         import ctypes
 
+        self._interrupted.add(ident)
         raise_in_thread = ctypes.pythonapi.PyThreadState_SetAsyncExc
         raise_in_thread(ctypes.c_ulong(ident), ctypes.py_object(Interrupted))
 
@@ -72,9 +75,16 @@ class Threads(Generic[Work]):
             self._waking = False
 
     def _serve(self) -> None:
-        gate, waiting = threading.Lock(), self._work
-        gate.acquire()
         this_thread.is_interruptible = True
+        self._run_work()
+        self._interrupted.discard(threading.get_ident())
+        if self._work:
+            self._wake_one()
+        self._at_exit()
+
+    def _run_work(self) -> None:
+        gate, waiting, ident = threading.Lock(), self._work, threading.get_ident()
+        gate.acquire()
         while True:
             self._waking = False
             while True:
@@ -86,12 +96,13 @@ class Threads(Generic[Work]):
                     self._wake_one()
                 self._run(work)
                 del work
+                if ident in self._interrupted:
+                    return
             with self._lock:
                 if self._closed:
-                    break
+                    return
                 self._idle.append(gate)
             gate.acquire()
-        self._at_exit()
 
 
 class OneThread(Threads[Work]):
