@@ -156,6 +156,19 @@ def test_running_jobs_and_settings_do_not_wait_for_the_backlog(store, commit, ro
         assert before - rows_left() <= PAGE, request
 
 
+def test_a_running_job_is_read_without_the_lock_only_beside_a_backlog(store, commit, rows_left):
+    store.add("a", key=Key("k", "replace"))
+    store.fetch()
+    commit(BACKLOG[: 2 * PAGE])
+    commit(["b"], key=Key("k", "replace"))
+    store.fetch()
+    assert store.state("a") == "running"
+    assert rows_left() == PAGE + 1
+    store.fetch()
+    assert store.state("a") == "running"
+    assert rows_left() == 0
+
+
 def test_a_worker_starts_and_an_operator_pauses_before_the_backlog_is_in(
     commit, rows_left, postgres_store_url
 ):

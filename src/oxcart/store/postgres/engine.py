@@ -106,7 +106,7 @@ class Engine:
         with guarded(self._database, connection):
             tx = Transaction(begin_read(self._database, connection), 0)
             tx.now, has_rows = self._inbox.peek(connection, self._clock())
-            if not has_rows or _WITHOUT_INBOX.issuperset(map(type, requests)):
+            if not has_rows or self._may_skip_inbox(connection, tx, requests):
                 replies = [serve(tx, request, str(self._database)) for request in requests]
                 connection.execute("COMMIT")
                 return replies
@@ -124,6 +124,15 @@ class Engine:
         for _ in tried:
             self._take_in_one(connection)
         return self._write(connection, requests, [], MOST_ROWS)
+
+    def _may_skip_inbox(
+        self, connection: Connection, tx: Transaction, reads: list[Request[Any]]
+    ) -> bool:
+        if _WITHOUT_INBOX.issuperset(map(type, reads)):
+            return True
+        # One page of a backlog would only slow them, and a consumer may send hundreds in a row.
+        has_backlog = self._inbox.has_backlog(connection, self._clock(), MOST_ROWS)
+        return has_backlog and all(_needs_one_page(tx, read) for read in reads)
 
     def _try_to_take_in(self, connection: Connection) -> None:
         """The rows are stored already, so a failure here must not fail the adds."""

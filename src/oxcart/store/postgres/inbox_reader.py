@@ -38,7 +38,7 @@ _START = f"""SELECT CASE WHEN {_SERVER} = $2 THEN least(
 ) ELSE 0 END"""
 _DUE = f"""FROM app_inbox WHERE serial >= ({_START}) AND retry_at <= coalesce($1, {NOW})
     AND (SELECT frozen FROM app_status) = 0 ORDER BY serial LIMIT $5"""
-_ANY_ROW = f"SELECT serial, '', 0, 0, '', NULL, NULL {_DUE}"
+_ANY_ROW = f"SELECT serial, '', 0, weight, '', NULL, NULL {_DUE}"
 _HAS_RECEIPT = "(SELECT 1 FROM app_receipt WHERE id = head.id)"
 _ROWS = f"""SELECT serial, id, at, weight, queues, body, {_HAS_RECEIPT} FROM (
     SELECT *, sum(weight) OVER (ORDER BY serial ROWS UNBOUNDED PRECEDING) - weight AS earlier {_DUE}
@@ -120,6 +120,10 @@ class InboxReader:
         if not page.rows:
             self.move_past(page)
         return page.now, bool(page.rows)
+
+    def has_backlog(self, connection: Connection, now: int | None, limit: int) -> bool:
+        """Whether a page would be full. It looks only if the last one was."""
+        return self.has_more and self._look(connection, self._any_row, now, limit).is_full
 
     @property
     def has_more(self) -> bool:
