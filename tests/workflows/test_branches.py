@@ -240,7 +240,28 @@ async def test_a_step_that_a_deploy_removed_holds_nothing_up(app, box):
     assert (job.info().state, sorted(ledger)) == ("done", ["kept", "new", "old"])
 
 
-async def test_one_redrive_gives_every_branch_its_attempts_again(app, box):
+async def test_the_first_failure_wins_however_long_its_group_takes_to_end(app, box):
+    caught = []
+
+    @app.task
+    async def flow() -> None:
+        job = current_job()
+        try:
+            await asyncio.gather(
+                in_group(job.asleep("over on later passes", 0.5), job.astep("first", fail)),
+                in_group(job.astep("second", fail)),
+            )
+        except* StepFailed as group:
+            caught.extend(error.step for error in group.exceptions)
+            await undo([])
+
+    await flow.aenqueue()
+    await box.aadvance(5)
+    assert set(caught) == {"first"}
+
+
+@pytest.mark.parametrize("join", [in_group, asyncio.gather])
+async def test_one_redrive_gives_every_branch_its_attempts_again(app, box, join):
     errors = {"a": [Fail("no")], "b": [Fail("no")], "c": [OSError(), OSError()]}
 
     async def call(name):
@@ -249,7 +270,7 @@ async def test_one_redrive_gives_every_branch_its_attempts_again(app, box):
 
     @app.task(attempts=2)
     async def flow() -> None:
-        await asyncio.gather(*(current_job().astep(name, call, name) for name in errors))
+        await join(*(current_job().astep(name, call, name) for name in errors))
 
     job = await flow.aenqueue()
     await box.adrain()

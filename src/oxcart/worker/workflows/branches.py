@@ -4,15 +4,16 @@ A branch is an asyncio task that the handler started, as `gather` and `TaskGroup
 apply to branches:
 
 1. The handler unwinds only when no branch can advance.
-2. A branch learns of a failure only when no step is running, and after the steps that came before
-   it on earlier passes. So the handler always finds the same work to undo.
+2. Failures are raised one at a time, when no step is running, and after the steps that came before
+   them on earlier passes. So the handler always catches the same one, with the same work to undo.
 3. New work waits while recorded steps are replayed, and while a failure is on its way. So a branch
    that the failure cancels starts nothing, on this pass or a later one.
 """
 
 import asyncio
+import heapq
 import logging
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from contextvars import ContextVar
 
 from msgspec import Struct
@@ -44,13 +45,19 @@ running_step: ContextVar[RunningStep | None] = ContextVar("oxcart_step", default
 """The step whose function is running."""
 
 
+class _Failure(Struct, order=True):
+    rank: tuple[float, int, int]
+    step: StoredStep
+    task: Task
+    is_held: bool = True
+    was_raised: bool = False
+
+
 class Branches:
     def __init__(
         self, main: object, parents: Callable[[], Parents | None], history: History
     ) -> None:
         self.holds_new_work = not history.is_replayed()
-        self.failed: list[Task] = []
-        """The branches that have been told of a failure."""
         self._main = main
         self._parents = parents
         self._history = history
@@ -59,7 +66,9 @@ class Branches:
         self._stopped: dict[Task, asyncio.Future[None]] = {}
         """The branches that are in a wait, or that wait to start or to fail."""
         self._starting: set[Task] = set()
-        self._failing: dict[Task, StoredStep] = {}
+        self._failing: list[_Failure] = []
+        """A heap of the failures that have yet to be raised."""
+        self._failed: list[_Failure] = []
         self._watcher: asyncio.Handle | None = None
 
     def enter(self) -> Task:
@@ -90,12 +99,23 @@ class Branches:
             self._starting.remove(task)
 
     async def wait_to_fail(self, task: Task, step: StoredStep, unwind: Unwind) -> None:
-        self._failing[task], self.holds_new_work = step, True
+        failure = _Failure(self._history.rank_of(step), step, task)
+        heapq.heappush(self._failing, failure)
+        self._failed.append(failure)
+        self.holds_new_work = True
         try:
             await self._stop(task, unwind)
         finally:
-            del self._failing[task]
-        self.failed.append(task)
+            failure.is_held = False
+        failure.was_raised = True
+
+    def uncaught_failures(self) -> Iterator[StoredStep]:
+        """`gather` and `TaskGroup` pass on only the first failure of their branches."""
+        for failure in self._failed:
+            if not failure.was_raised:
+                yield failure.step
+            elif failure.task.done() and not failure.task.cancelled():
+                yield from self._history.failures_in(failure.task.exception())
 
     def occupies_loop(self) -> bool:
         """Whether the event loop is inside one of the steps. Any thread may ask."""
@@ -153,21 +173,25 @@ class Branches:
         give_up_at = loop.time() + PATIENCE
         self._watcher = loop.call_soon(check, 0)
 
+    def _next_failure(self) -> _Failure | None:
+        while self._failing and not self._failing[0].is_held:
+            heapq.heappop(self._failing)
+        return self._failing[0] if self._failing else None
+
     def _has_a_turn_to_give(self) -> bool:
-        if self._failing:
-            return any(map(self._history.is_replayed_up_to, self._failing.values()))
+        if failure := self._next_failure():
+            return self._history.is_replayed_up_to(failure.step)
         return bool(self._starting) and self._history.is_replayed()
 
     def _advance(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
-        history, failing = self._history, self._failing
-        if not (failing or self._starting):
+        failure = self._next_failure()
+        if not (failure or self._starting):
             unwind()
             return
         if not self._has_a_turn_to_give():
-            history.skip_unreached()  # As when a deploy has removed a step.
-        if failing:
-            tasks = [task for task, step in failing.items() if history.is_replayed_up_to(step)]
-            tasks.sort(key=lambda task: history.rank_of(failing[task]))
+            self._history.skip_unreached()  # As when a deploy has removed a step.
+        if failure:
+            tasks = [failure.task]
         else:
             tasks = [task for task in self._stopped if task in self._starting]
             self.holds_new_work = False

@@ -202,11 +202,7 @@ class Workflow:
             return None
         # Another attempt would only meet the same recorded failure.
         outcome = outcomes.dead(claim, rules, *describe_failure(unwrapped(error), secrets))
-        # `gather` raises only the first of its branches' failures, and nothing caught the others.
-        for task in self._branches.failed:
-            if task.done() and not task.cancelled():
-                failures += self.history.failures_in(task.exception())
-        outcome.escaped = self.history.to_clear(failures)
+        outcome.escaped = self.history.to_clear([*failures, *self._branches.uncaught_failures()])
         return outcome
 
     def _has_branches(self) -> bool:
