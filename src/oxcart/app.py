@@ -14,7 +14,7 @@ from collections.abc import (
 from contextlib import contextmanager
 from datetime import timedelta
 from functools import cached_property
-from typing import TYPE_CHECKING, Any, Never, ParamSpec, Protocol, TypeVar, Unpack, overload
+from typing import TYPE_CHECKING, Any, ParamSpec, Protocol, TypeVar, Unpack, overload
 
 from oxcart.client.app_context import AppContext, HasAppContext
 from oxcart.client.client import Client
@@ -37,7 +37,7 @@ from oxcart.model.units import Duration
 from oxcart.registry.registry import Registry
 from oxcart.store.contract.store import Durability
 from oxcart.store.encryption.keyring import Keyring
-from oxcart.tasks.bulk_task import BulkTaskDecorator, bulk_decorator
+from oxcart.tasks.bulk_task import BulkTask, BulkTaskDecorator, Handler, Results, bulk_decorator
 from oxcart.tasks.call import Call, Enqueueable
 from oxcart.tasks.current_job import CurrentJob
 from oxcart.tasks.enqueue_many import Enqueued, aenqueue_many, enqueue_many
@@ -52,6 +52,7 @@ if TYPE_CHECKING:
 
 P = ParamSpec("P")
 R = TypeVar("R")
+T = TypeVar("T")
 H = TypeVar("H", bound=AnyHandle)
 F = TypeVar("F", bound=Callable[..., Any])
 M = TypeVar("M", bound=Callable[[CurrentJob], Iterator[None]])
@@ -124,21 +125,46 @@ class App(HasAppContext):
             return lambda function: define(self.app_context, function, name, options)
         return define(self.app_context, function, name, options)
 
+    @overload
+    def bulk_task(
+        self, function: Handler[T, Coroutine[Any, Any, None]], /
+    ) -> BulkTask[T, None, Coroutine[Any, Any, None]]: ...
+    @overload
+    def bulk_task(
+        self, function: Handler[T, Coroutine[Any, Any, Results[R]]], /
+    ) -> BulkTask[T, R, Coroutine[Any, Any, Results[R]]]: ...
+    @overload
+    def bulk_task(self, function: Handler[T, None], /) -> BulkTask[T, None, None]: ...
+    @overload
+    def bulk_task(self, function: Handler[T, Results[R]], /) -> BulkTask[T, R, Results[R]]: ...
+    @overload
     def bulk_task(
         self,
-        *misplaced: Never,
+        /,
+        *,
         size: int = 100,
         wait: Duration = 0.5,
         name: str | None = None,
         **options: Unpack[TaskOptions],
-    ) -> BulkTaskDecorator:
+    ) -> BulkTaskDecorator: ...
+    def bulk_task(
+        self,
+        function: Any = None,
+        /,
+        *,
+        size: int = 100,
+        wait: Duration = 0.5,
+        name: str | None = None,
+        **options: Unpack[TaskOptions],
+    ) -> Any:
         """Make a task of a function that takes up to `size` jobs' items as a list.
 
         It returns a result or an Exception for each. A job waits at most `wait` for others.
         """
-        if misplaced:
+        if not (function is None or callable(function)):
             raise ConfigError("bulk_task takes its options by keyword: @app.bulk_task(size=100)")
-        return bulk_decorator(self.app_context, size, wait, name, options)
+        decorate = bulk_decorator(self.app_context, size, wait, name, options)
+        return decorate if function is None else decorate(function)
 
     def limit(self, name: str, rate: Rate) -> Limit:
         """A rate that handlers acquire amounts of, across all tasks, queues and workers."""

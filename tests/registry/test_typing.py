@@ -32,7 +32,7 @@ async def embed(texts: list[str], db: bytes = Resource(open_db)) -> list[float |
 @app.bulk_task()
 def insert(rows: list[int]) -> None: ...
 
-@app.bulk_task()
+@app.bulk_task
 def square(numbers: list[int]) -> list[int]:
     return numbers
 

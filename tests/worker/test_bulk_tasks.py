@@ -15,6 +15,7 @@ from oxcart import (
     ConfigError,
     Fail,
     InvalidValue,
+    OxcartError,
     Pipeline,
     Resource,
     Secret,
@@ -218,13 +219,47 @@ def test_a_wrong_declaration_names_the_rule(memory_app):
     with pytest.raises(ConfigError, match="one list"):
         memory_app.bulk_task()(lambda items, model: None)
     with pytest.raises(ConfigError, match="by keyword"):
-        memory_app.bulk_task(single)
+        memory_app.bulk_task(10)
     with pytest.raises(ConfigError, match="size=0"):
         memory_app.bulk_task(size=0)
     with pytest.raises(ConfigError, match=r"use list\["):
         memory_app.bulk_task()(single).enqueue(1)
     with pytest.raises(InvalidValue):
         memory_app.bulk_task()(numbers).enqueue([1])
+
+
+def test_the_decorator_needs_no_parentheses(memory_app, box):
+    @memory_app.bulk_task
+    def count(items: list[int]) -> list[int]:
+        return [len(items)] * len(items)
+
+    jobs = memory_app.enqueue_many(map(count.call, range(2)))
+    box.drain()
+    assert [job.result() for job in jobs] == [2, 2]
+
+
+async def test_a_handler_that_a_test_calls_has_a_job_for_each_item(memory_app, box):
+    @memory_app.bulk_task
+    def ids(items: list[int]) -> list[str]:
+        current_job().jobs[-1].log("last")
+        return [job.id for job in current_job().jobs if job.attempt == 2]
+
+    @memory_app.bulk_task
+    async def count(items: list[int]) -> list[int]:
+        await asyncio.sleep(0)
+        return [len(current_job().jobs)]
+
+    with box.job(attempt=2) as job:
+        assert len(set(ids([1, 2, 3]))) == 3
+        assert await asyncio.gather(count([1, 2]), count(items=[1] * 4)) == [[2], [4]]
+        assert (job.logs, job.jobs) == (["last"], [job])
+
+
+def test_a_handler_that_a_job_calls_has_no_jobs_to_give(memory_app, box):
+    inner = memory_app.bulk_task(name="inner")(lambda items: current_job().jobs)
+    memory_app.task(name="outer")(lambda: inner([1, 2])).enqueue()
+    with pytest.raises(OxcartError, match="2 items have no jobs"):
+        box.drain(raise_errors=True)
 
 
 def test_calls_keep_groups_apart_on_any_queue_and_keys_deduplicate(memory_app, box):

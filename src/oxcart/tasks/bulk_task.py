@@ -1,7 +1,9 @@
 """Tasks whose handler takes many jobs in one call."""
 
 import functools
-from collections.abc import Callable, Coroutine, Mapping, Sequence
+import inspect
+from collections.abc import Awaitable, Callable, Coroutine, Iterator, Mapping, Sequence, Sized
+from contextlib import contextmanager
 from typing import TYPE_CHECKING, Any, Protocol, TypeVar, overload
 
 from oxcart.client.app_context import AppContext
@@ -9,6 +11,7 @@ from oxcart.model.options import whole_number
 from oxcart.model.units import duration_ms
 from oxcart.registry.bulk import BulkOptions, check_parameters
 from oxcart.store.contract.limits import PAGE
+from oxcart.tasks.current_job import direct_items, running
 from oxcart.tasks.task import Task, define
 
 T = TypeVar("T")
@@ -26,6 +29,32 @@ class BulkTask(Task[[T], R_co, Direct_co]):
     if TYPE_CHECKING:
 
         def __call__(self, items: list[T], /, **resources: Any) -> Direct_co: ...  # type: ignore[override]
+
+    else:
+
+        def __call__(self, *args: Any, **kwargs: Any) -> Any:
+            if running.get(None) is None:
+                return super().__call__(*args, **kwargs)
+            first = next(iter(inspect.signature(self.definition.function).parameters))
+            items = args[0] if args else kwargs.get(first)
+            count = len(items) if isinstance(items, Sized) else None
+            with _having_items(count):
+                result = super().__call__(*args, **kwargs)
+            return _awaited_with_items(result, count) if self.definition.is_async else result
+
+
+@contextmanager
+def _having_items(count: int | None) -> Iterator[None]:
+    token = direct_items.set(count)
+    try:
+        yield
+    finally:
+        direct_items.reset(token)
+
+
+async def _awaited_with_items(call: Awaitable[R], count: int | None) -> R:
+    with _having_items(count):
+        return await call
 
 
 class Handler(Protocol[T_handled, R_co]):

@@ -2,6 +2,7 @@
 
 from abc import ABC, abstractmethod
 from collections.abc import Awaitable, Callable
+from contextvars import ContextVar
 from datetime import datetime
 from typing import Any, ParamSpec, TypeVar, overload
 
@@ -29,6 +30,9 @@ from oxcart.tasks.steps import (
 T = TypeVar("T")
 D = TypeVar("D")
 P = ParamSpec("P")
+
+direct_items: ContextVar[int | None] = ContextVar("oxcart_direct_items", default=None)
+"""How many items a bulk handler has, while it is called as a function."""
 
 MAX_CHECKPOINT_BYTES = 256 * 1024
 
@@ -100,7 +104,19 @@ class CurrentJob(ABC):
     @property
     def jobs(self) -> "list[CurrentJob]":
         """In a bulk handler: the job of each item, in order. Otherwise only this job."""
+        count = direct_items.get()
+        return self._own_jobs() if count is None else self._jobs_of_items(count)
+
+    def _own_jobs(self) -> "list[CurrentJob]":
         return [self]
+
+    def _jobs_of_items(self, count: int) -> "list[CurrentJob]":
+        if len(jobs := self._own_jobs()) != count:
+            raise OxcartError(
+                f"a bulk handler was called as a function from {self.task}, so its {count} items "
+                "have no jobs of their own; enqueue them instead"
+            )
+        return jobs
 
     @property
     def _app_context(self) -> AppContext | None:

@@ -5,13 +5,14 @@ import inspect
 from collections.abc import Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from datetime import UTC, datetime
 from typing import Any, TypedDict
 
 from oxcart.client.app_context import AppContext
 from oxcart.client.info import FlowInfo, ParentInfo, Progress
 from oxcart.errors import OxcartError
+from oxcart.model.ids import new_id
 from oxcart.tasks.call import Enqueueable
 from oxcart.tasks.chunks import checked_item
 from oxcart.tasks.current_job import CurrentJob, decode_checkpoint, encode_checkpoint
@@ -59,6 +60,7 @@ class DirectJob(CurrentJob):
     logs: list[str] = field(default_factory=list)
     handed_on: list[Enqueueable[Any]] = field(default_factory=list)
     _checkpoint: str = ""
+    _item_jobs: list[CurrentJob] = field(default_factory=list, repr=False, compare=False)
 
     @property
     def batch(self) -> FlowInfo:
@@ -80,6 +82,12 @@ class DirectJob(CurrentJob):
 
     def then(self, *calls: Enqueueable[Any]) -> None:
         self.handed_on += [checked_item(call, self._app_context) for call in calls]
+
+    def _jobs_of_items(self, count: int) -> list[CurrentJob]:
+        """The first is this job. The copies share its `logs` and `handed_on`."""
+        while len(self._item_jobs) < count - 1:
+            self._item_jobs.append(replace(self, id=new_id()))
+        return [self, *self._item_jobs][:count]
 
     def _saved(self, type: Any, default: Any) -> Any:
         return decode_checkpoint(self._checkpoint, type, default)
