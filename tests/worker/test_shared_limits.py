@@ -1,11 +1,16 @@
 """`app.limit` in handlers. The order of reservations is in the conformance suite."""
 
 import asyncio
+import uuid
+from unittest.mock import Mock
 
 import pytest
 
 from oxcart import ConfigError, LimitWait, Rate, Snooze, current_job
+from oxcart.store.contract.rate_limits import Acquire
 from oxcart.testing import sandbox
+from oxcart.worker.execution import reservations, result_waits
+from oxcart.worker.execution.lineup import Lineup
 from tests.support.waiting import await_until
 
 
@@ -122,7 +127,7 @@ def test_waiting_for_a_second_limit_does_not_charge_the_first_again(memory_app, 
     assert job.result() == 60
 
 
-def test_a_loop_and_a_bulk_call_wait_in_place(memory_app, box, seconds):
+def test_a_loop_waits_in_place(memory_app, box, seconds):
     pages, ran = memory_app.limit("pages", Rate(2, per=60)), []
 
     @memory_app.task
@@ -131,14 +136,189 @@ def test_a_loop_and_a_bulk_call_wait_in_place(memory_app, box, seconds):
             pages.acquire()
             ran.append(seconds())
 
-    @memory_app.bulk_task()
-    def bulk(items: list[int]) -> None:
-        pages.acquire(2)
+    crawl.enqueue()
+    assert len(box.drain()) == 1
+    assert ran == [0, 0, 60]
+
+
+@pytest.mark.parametrize("is_async", [True, False])
+async def test_a_backlog_of_bulk_calls_takes_no_slots_and_shows_its_wait(app, is_async):
+    tokens = app.limit("api", Rate(10, per=3600))
+
+    def embed(items: list[int]) -> None:
+        tokens.acquire(len(items), key=current_job().group)
+
+    async def aembed(items: list[int]) -> None:
+        await tokens.aacquire(len(items), key=current_job().group)
+
+    @app.task
+    def mail() -> None: ...
+
+    task = app.bulk_task(size=10, wait=0, attempts=1)(aembed if is_async else embed)
+    await tokens.aacquire(10, key="big")
+    first, *_ = await app.aenqueue_many(map(task.using(group="big").call, range(600)))
+    async with app.worker(concurrency=2, grace=0):
+        await await_until(lambda: first.info().is_waiting)
+        for job in await mail.aenqueue(), await task.using(group="small").aenqueue(1):
+            await job.aresult(timeout=30)
+    assert first.info().limit_waits == [LimitWait("api", "big", 10, None)]
+    assert app.admin.counts()["ready"] >= 500
+
+
+async def test_calls_that_wait_for_a_second_limit_keep_half_of_the_slots(app):
+    requests, tokens = app.limit("requests", Rate(99)), app.limit("api", Rate(1, per=3600))
+
+    @app.bulk_task(size=1)
+    async def embed(items: list[int]) -> None:
+        await requests.aacquire()
+        await tokens.aacquire()
+
+    @app.task
+    def mail() -> None: ...
+
+    await tokens.aacquire()
+    await app.aenqueue_many(map(embed.call, range(10)))
+    async with app.worker(concurrency=4, grace=0):
+        await await_until(lambda: app.admin.counts()["delayed"] == 8)
+        await (await mail.aenqueue()).aresult(timeout=30)
+        assert app.admin.counts()["running"] == 2
+
+
+async def test_calls_that_come_back_together_start_oldest_first():
+    lineup, started = Lineup(), []
+
+    async def start(id: str, *, was_put_aside: bool, group: str = "a") -> None:
+        claim = Mock(id=id, counters=Mock(reservations=was_put_aside))
+        await lineup.wait(Mock(task="embed", group=group, claim=claim))
+        started.append(id)
+
+    await asyncio.gather(
+        start("2", was_put_aside=True),
+        start("3", was_put_aside=False),
+        start("1", was_put_aside=True),
+        start("4", was_put_aside=False, group="b"),
+    )
+    assert started == ["4", "1", "2", "3"]
+
+
+def test_a_backlog_uses_the_whole_limit_in_order_and_in_full_calls(memory_app, box, seconds):
+    requests, calls = memory_app.limit("api", Rate(1, per=60)), []
+
+    @memory_app.bulk_task(size=10, attempts=1)
+    def embed(items: list[int]) -> None:
+        requests.acquire()
+        calls.append((seconds(), items))
+
+    requests.acquire()
+    for number in range(30):
+        embed.enqueue(number)
+        box.advance(1)
+    box.drain(raise_errors=True)
+    assert calls == [(60 * n + 60, list(range(10 * n, 10 * n + 10))) for n in range(3)]
+
+
+async def test_a_call_that_acquires_for_its_items_side_by_side_waits_in_place(app, monkeypatch):
+    monkeypatch.setattr(reservations, "CALL_PATIENCE_MS", 1)
+    requests, sent = app.limit("api", Rate(1, per=0.2)), []
+
+    async def send(item: int) -> None:
+        await requests.aacquire()
+        sent.append(item)
+
+    @app.bulk_task(size=3)
+    async def send_all(items: list[int]) -> None:
+        await asyncio.gather(*map(send, items))
+
+    job, *_ = await app.aenqueue_many(map(send_all.call, range(3)))
+    await requests.ahold(0.2)
+    async with app.worker():
+        await job.aresult(timeout=30)
+    assert sorted(sent) == [0, 1, 2]
+
+
+async def test_a_wait_for_a_job_in_a_held_backlog_is_no_deadlock(memory_app, monkeypatch):
+    for name in "LONG_WAIT", "CHECK_EVERY", "FREE_SLOT_PATIENCE":
+        monkeypatch.setattr(result_waits, name, 0.02)
+    tokens = memory_app.limit("api", Rate(10, per=3600))
+
+    @memory_app.bulk_task(queue="embed")
+    async def embed(items: list[int]) -> None:
+        await tokens.aacquire()
+
+    @memory_app.task(attempts=1)
+    async def ingest() -> None:
+        await last.aresult()
+
+    await tokens.ahold(1.5)
+    *_, last = await memory_app.aenqueue_many(map(embed.call, range(1000)))
+    async with memory_app.worker(concurrency=2):
+        await (await ingest.aenqueue()).aresult(timeout=30)
+
+
+def test_the_search_for_a_bad_job_goes_on_while_it_waits_for_a_limit(memory_app, box):
+    requests = memory_app.limit("api", Rate(1, per=60))
+
+    @memory_app.bulk_task(size=4, attempts=1)
+    def store(rows: list[int]) -> None:
+        requests.acquire()
+        assert 2 not in rows
+
+    jobs = memory_app.enqueue_many(map(store.call, range(4)))
+    box.advance(600)
+    assert [job.info().state for job in jobs] == ["done", "done", "dead", "done"]
+
+
+@pytest.mark.parametrize("kind", ["job", "bulk call", "no job"])
+def test_abandoned_reservations_do_not_keep_a_limit_unused(memory_app, box, seconds, kind):
+    tokens, ran = memory_app.limit("api", Rate(1, per=60)), []
+    gone = memory_app.task(name="gone")(lambda: tokens.acquire())
+
+    def call() -> None:
+        tokens.acquire()
         ran.append(seconds())
 
-    crawl.enqueue(), bulk.enqueue(1)
-    assert len(box.drain()) == 2
-    assert ran == [0, 0, 60, 120]
+    memory_app.enqueue_many([gone.call()] * 20)
+    box.advance(0)
+    memory_app.admin.cancel(task="gone")
+    if kind == "no job":
+        call()
+    elif kind == "bulk call":
+        memory_app.bulk_task(name="call")(lambda items: call()).enqueue(1)
+    else:
+        memory_app.task(name="call")(lambda: call()).enqueue()
+    box.drain(raise_errors=True)
+    assert ran == [66]
+
+
+async def test_a_stopped_workers_reservations_do_not_hold_up_the_next(app):
+    tokens = app.limit("api", Rate(1, per=0.2))
+
+    @app.task
+    async def crawl() -> None:
+        await asyncio.gather(*(tokens.aacquire() for _ in range(200)))
+
+    await crawl.aenqueue()
+    async with app.worker(grace=0):
+        probe = Acquire("api ", Rate(1, per=0.2).window(), 0)
+        await await_until(lambda: app.app_context.client.store.send(probe).wait > 30_000)
+    async with asyncio.timeout(15):
+        await tokens.aacquire()
+
+
+def test_amounts_and_keys_may_be_of_other_integer_types_and_keys_uuids(memory_app, box, seconds):
+    class Two:
+        def __index__(self) -> int:
+            return 2
+
+    tokens, tenant = memory_app.limit("api", Rate(2, per=60)), uuid.uuid4()
+    for key in tenant, Two(), str(tenant):
+        tokens.acquire(Two(), key=key)
+    assert seconds() == 60
+    for amount in True, 1.0:
+        with pytest.raises(ConfigError, match="whole number"):
+            tokens.acquire(amount)
+    with pytest.raises(ConfigError, match="could never be granted"):
+        memory_app.limit("small", Rate(1)).acquire(Two())
 
 
 async def test_waiting_in_place_does_not_count_towards_the_timeout(memory_app):

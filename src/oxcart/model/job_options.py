@@ -78,6 +78,8 @@ class Reservation(Struct, array_like=True, frozen=True):
     ticket: int
     paid_until: int = 0
     """If the amount was granted: when it stops counting towards the limit."""
+    since: int = 0
+    """When the job began to wait for the amount."""
 
 
 class AttemptCounters(Struct, omit_defaults=True):

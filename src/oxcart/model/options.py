@@ -1,5 +1,6 @@
 """The options of tasks, calls and queues, and the checks that they pass."""
 
+import operator
 import re
 from collections.abc import Callable, Iterable, Mapping
 from dataclasses import dataclass
@@ -130,10 +131,19 @@ def checked_name(value: object, name: str) -> str:
     return value
 
 
+def as_integer(value: Any) -> int | None:
+    """An integer of any type, such as NumPy's, but not a bool."""
+    try:
+        return None if isinstance(value, bool) else operator.index(value)
+    except TypeError:
+        return None
+
+
 def whole_number(value: object, name: str, least: int, most: int) -> int:
-    if isinstance(value, bool) or not isinstance(value, int) or not least <= value <= most:
+    number = as_integer(value)
+    if number is None or not least <= number <= most:
         raise ConfigError(f"{name}={value!r} must be a whole number from {least} to {most}")
-    return int(value)
+    return number
 
 
 def _label(value: object, name: str) -> str:

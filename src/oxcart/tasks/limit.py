@@ -4,11 +4,13 @@ import asyncio
 import hashlib
 import time
 from datetime import timedelta
+from typing import SupportsIndex
+from uuid import UUID
 
 from oxcart.client.app_context import AppContext
 from oxcart.client.limit_waits import stored_limit_name
 from oxcart.errors import ConfigError
-from oxcart.model.options import CHECKS, Rate, checked_name, whole_number
+from oxcart.model.options import CHECKS, Rate, as_integer, checked_name, whole_number
 from oxcart.model.retry import requested_wait_ms
 from oxcart.model.units import now_ms
 from oxcart.store.contract.rate_limits import Acquire, Acquired, Hold
@@ -16,6 +18,7 @@ from oxcart.tasks.acquirer import Acquirer
 from oxcart.tasks.current_job import running
 
 RetryAfter = float | timedelta | str | None
+LimitKey = str | SupportsIndex | UUID | None
 SLEEP_SLICE = 0.1
 """A plain handler can only be interrupted between two sleeps."""
 MAX_PLAIN_KEY = 200
@@ -38,7 +41,7 @@ class Limit:
     def __repr__(self) -> str:
         return f"<Limit {self.name}>"
 
-    def acquire(self, amount: int = 1, *, key: str | int | None = None) -> None:
+    def acquire(self, amount: SupportsIndex = 1, *, key: LimitKey = None) -> None:
         """Return once the amount is granted. A job that must wait is put aside and run again."""
         if asyncio._get_running_loop():
             raise ConfigError(f"acquire() would block the event loop; await {self.name}.aacquire()")
@@ -51,7 +54,7 @@ class Limit:
             while (left := end - time.monotonic()) > 0:
                 time.sleep(min(left, SLEEP_SLICE))
 
-    async def aacquire(self, amount: int = 1, *, key: str | int | None = None) -> None:
+    async def aacquire(self, amount: SupportsIndex = 1, *, key: LimitKey = None) -> None:
         acquirer = self._acquirer()
         request = acquirer.begin(self._request(amount, key))
         while request:
@@ -59,7 +62,7 @@ class Limit:
             if request := acquirer.after(request, reply):
                 await asyncio.sleep(self._seconds_to_wait(reply))
 
-    def hold(self, retry_after: RetryAfter, *, key: str | int | None = None) -> None:
+    def hold(self, retry_after: RetryAfter, *, key: LimitKey = None) -> None:
         """Grant nothing for that long, and delay the reservations that are made already.
 
         It takes seconds or a Retry-After header's value. A missing or unreadable header holds the
@@ -67,23 +70,23 @@ class Limit:
         """
         self._acquirer().send(self._client, self._hold(retry_after, key))
 
-    async def ahold(self, retry_after: RetryAfter, *, key: str | int | None = None) -> None:
+    async def ahold(self, retry_after: RetryAfter, *, key: LimitKey = None) -> None:
         await self._acquirer().asend(self._client, self._hold(retry_after, key))
 
     def _acquirer(self) -> Acquirer:
         job = running.get(None)
         return job._acquirer() if job else Acquirer()
 
-    def _request(self, amount: int, key: str | int | None) -> Acquire:
-        if isinstance(amount, int) and amount > self._window.limit:
+    def _request(self, amount: SupportsIndex, key: LimitKey) -> Acquire:
+        if (number := as_integer(amount)) and number > self._window.limit:
             raise ConfigError(
-                f"{amount:,} is more than the limit {self.name!r} grants in a whole window "
+                f"{number:,} is more than the limit {self.name!r} grants in a whole window "
                 f"({self._window.limit:,}), so it could never be granted; acquire less at a time"
             )
-        amount = whole_number(amount, "amount", 0, self._window.limit)
-        return Acquire(self._stored_name(key), self._window, amount)
+        number = whole_number(amount, "amount", 0, self._window.limit)
+        return Acquire(self._stored_name(key), self._window, number)
 
-    def _hold(self, retry_after: RetryAfter, key: str | int | None) -> Hold:
+    def _hold(self, retry_after: RetryAfter, key: LimitKey) -> Hold:
         delay = requested_wait_ms(retry_after, now_ms())
         if delay is None and not isinstance(retry_after, str | None):
             raise ConfigError(
@@ -93,14 +96,16 @@ class Limit:
         delay = self._window.per if delay is None else delay
         return Hold(self._stored_name(key), self._window, delay)
 
-    def _stored_name(self, key: str | int | None) -> str:
-        text = CHECKS["key"](key, "key")
+    def _stored_name(self, key: LimitKey) -> str:
+        if (number := as_integer(key)) is not None:
+            key = number
+        text = CHECKS["key"](str(key) if isinstance(key, UUID) else key, "key")
         if len(text) > MAX_PLAIN_KEY:
             text = hashlib.sha256(text.encode()).hexdigest()
         return stored_limit_name(self.name, text)
 
     def _seconds_to_wait(self, reply: Acquired) -> float:
         if self._client.skip_to:
-            self._client.skip_to(reply.now + reply.wait)
+            self._client.skip_to(reply.now + reply.recheck)
             return 0
-        return reply.wait / 1000
+        return reply.recheck / 1000

@@ -61,6 +61,7 @@ class Worker:
         context = copy_context()
         context.run(watch_wait.set, self._waits.watching)
         self._executor = context.run(Executor, app_context, self._consumer, resources, host)
+        self._executor.bulk.waiting_room.size = max(settings.concurrency // 2, 1)
         if settings.burst:
             self._executor.bulk.do_not_wait()
         self._fetcher = Fetcher(

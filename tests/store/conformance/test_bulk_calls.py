@@ -111,3 +111,46 @@ def test_a_job_that_a_debounce_moved_to_another_queue_joins_no_call_of_its_first
     store.add("b", "c")
     assert store.fetch(queues=["q"]) == []
     assert store.fetch(queues=["other"]) == ["a"]
+
+
+def put_aside(store, *ids, delay=1000):
+    for id in ids:
+        store.retry(id, delay=delay, hold="calls")
+
+
+@pytest.mark.parametrize("group", ["", "g"])
+def test_held_calls_let_other_tasks_and_groups_pass(store, group):
+    store.send(Configure("q", Limits(group_concurrency=1)))
+    store.add(*"abcdef", group=group)
+    put_aside(store, *store.fetch(1))
+    store.add("P", task="plain", group=group)
+    store.add(*"xyz", group="other")
+    assert sorted(store.fetch()) == list("Pxyz")
+    store.done(*"Pxyz")
+    assert store.counts() == {"delayed": 6, "done": 4}
+    store.wait(1000)
+    assert store.fetch(1) == list("abc")
+
+
+@pytest.mark.parametrize("group", ["", "g"])
+def test_a_held_backlog_stays_ready_behind_the_jobs_that_were_put_aside(store, group):
+    store.add(*(ids := numbered(600)), group=group)
+    assert store.fetch(2) == ids[:6]
+    put_aside(store, *ids[3:6])
+    put_aside(store, *ids[:3], delay=5000)
+    store.cancel(ids[0])
+    reply = store.exchange()
+    assert (reply.claims, reply.next_due) == (None, store.now + 1000)
+    assert store.counts() == {"delayed": 5, "ready": 594, "cancelled": 1}
+    store.wait(1000)
+    assert store.fetch(3) == ids[1:10]
+
+
+@pytest.mark.parametrize("group", ["", "g"])
+def test_a_hold_ends_although_its_jobs_were_cancelled(store, group):
+    store.add(*(ids := numbered(600)), group=group)
+    put_aside(store, *store.fetch(1))
+    store.cancel(*ids[:3])
+    assert store.fetch() == []
+    store.wait(1000)
+    assert store.fetch(1) == ids[3:6]

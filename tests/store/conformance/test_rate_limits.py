@@ -48,3 +48,43 @@ def test_late_tickets_never_exceed_the_rate(store):
             granted.append((store.now, amount))
     for start, _ in granted:
         assert sum(amount for at, amount in granted if start <= at < start + 1000) <= 10
+
+
+def test_an_abandoned_line_is_dropped_after_a_window_with_no_grant(store):
+    *_, old = (acquire(store, 10) for _ in range(20))
+    new = acquire(store, 10)
+    assert (new.wait, new.recheck) == (20_000, 2000)
+    store.wait(1999)
+    assert acquire(store, 10, new.ticket).recheck == 1
+    store.wait(1)
+    assert acquire(store, 10, new.ticket).wait == 0
+    assert [acquire(store, 10, ticket).wait for ticket in (old.ticket, 0)] == [1000, 2000]
+
+
+def test_a_line_that_is_in_use_or_held_is_kept(store):
+    _, first, second, _, last = (acquire(store, 10) for _ in range(5))
+    store.wait(2500)
+    assert acquire(store, 10, first.ticket).wait == 0
+    store.send(Hold("api", RATE, 5000))
+    store.wait(4000)
+    assert [acquire(store, 10, each.ticket).wait for each in (second, last)] == [1000, 2500]
+
+
+def test_a_ticket_from_a_line_that_has_expired_is_a_new_arrival(store):
+    for _ in range(20):
+        acquire(store, 10)
+    store.wait(2000)
+    acquire(store, 10)
+    ticket = acquire(store, 10).ticket
+    store.wait(2000)
+    assert acquire(store, 10, ticket).wait == 0
+
+
+def test_callers_of_one_name_share_the_ticket_that_was_left(store):
+    def ask(caller):
+        return store.send(Acquire("api", RATE, 10, caller=caller, patience=1000)).wait
+
+    assert [ask("a") for _ in range(5)] == [0, 1000, 2000, 2000, 2000]
+    assert [ask("b"), acquire(store, 10).wait] == [3000, 4000]
+    store.wait(1500)
+    assert [ask("a") for _ in range(3)] == [500, 3500, 3500]

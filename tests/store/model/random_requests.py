@@ -147,7 +147,7 @@ class RandomRequests:
             outcome.error = Failure("Oops", self.pick(["it failed", "é" * 150]), "line 1", 1)
         if state == "delayed":
             outcome.delay = self.maybe(0.7, SPANS, 0)
-            outcome.hold = self.maybe(0.3, ["queue", "group", "group"], "")
+            outcome.hold = self.maybe(0.3, ["queue", "group", "group", "calls", "calls"], "")
         if state == "dead":
             outcome.cause = self.pick(["t|Oops|here", "t|Oops|there"])
             outcome.keep_dead = self.maybe(0.2, [0, 100])

@@ -237,7 +237,9 @@ class Stores(RuleBasedStateMachine):
             self.send(Hold("limit", rate, make.pick(SPANS)))
         for _ in range(make.pick([1, 3])):
             ticket = make.maybe(0.4, self.tickets[-3:], 0)
-            reply = self.send(Acquire("limit", rate, make.pick([0, 1, 4, 10]), ticket))
+            caller, patience = make.pick([("", 0), ("", 0), ("a", 0), ("a", 100), ("b", 100)])
+            amount = make.pick([0, 1, 4, 10])
+            reply = self.send(Acquire("limit", rate, amount, ticket, caller, patience))
             self.tickets.append(reply.ticket)
 
     def pass_time(self):

@@ -17,6 +17,8 @@ TimerKind = Literal["job", "key", "flow", "stage", "starts", "trim", "schedule",
 class StoredMetadata(Metadata, forbid_unknown_fields=True):
     started: bool = False
     """The job has run, so it holds a slot of its group."""
+    goes_first: bool = False
+    """The job's bulk call was put aside. When due, it goes ahead of the others of its priority."""
     logged: bool = False
     """The job has log lines."""
     keep_dead: int | None = None
@@ -88,8 +90,10 @@ class LimitState(Value, forbid_unknown_fields=True):
     planned: list[tuple[int, int]] = field(default_factory=list)
     used: list[tuple[int, int]] = field(default_factory=list)
     shift: int = 0
-    """The length of all holds so far. A ticket is due this long after its own time."""
+    """A ticket is due this long after its own time. Holds add to it."""
     held_until: int = 0
+    first_ticket: int = 0
+    """Earlier tickets are from a line that was abandoned."""
 
 
 class KeyEntry(Value, forbid_unknown_fields=True):
@@ -107,5 +111,9 @@ class KeyEntry(Value, forbid_unknown_fields=True):
     """A throttle's owner has not succeeded."""
     limit: LimitState | None = None
     """Under "#limit NAME"."""
+    tickets: list[int] = field(default_factory=list)
+    """Under "#tickets NAME CALLER": those that were left for the next callers, earliest first."""
+    held_until: int = 0
+    """Under "#gathered QUEUE TASK": no bulk call starts before then."""
     calls: list[list[str]] = field(default_factory=list)
     """Under "#running QUEUE LIST": the jobs of each bulk call that may still be running."""

@@ -56,8 +56,12 @@ class Outcome(Value):
     """Ready hands the job back, to the front of its priority."""
     counters: str = field(default="", name="tally")
     delay: int = 0
-    hold: Literal["", "queue", "group"] = ""
-    """Also start no other job of the queue, or of the group, during the delay."""
+    hold: Literal["", "queue", "group", "calls"] = ""
+    """Also start no other job of the queue, or of the group, during the delay.
+
+    "calls" holds only the bulk calls of the job's task and group, and does not extend such a hold.
+    The job frees its group's slot, is due when the hold ends, and then goes ahead of the others.
+    """
     error: Failure | None = None
     cause: str = ""
     keep_dead: int | None = None
@@ -75,6 +79,9 @@ class Bulk(Value, array_like=True):
     A call counts once towards a fetch's limit and towards concurrency, and by its jobs towards
     rates. Jobs that cannot fill a call are delayed until `wait` after the first was due, and join
     any call that starts sooner.
+
+    While calls are held, their jobs are delayed so that others can pass. A backlog of
+    BULK_LOOK_AHEAD or more stays ready instead, and the jobs behind it wait.
     """
 
     size: int

@@ -70,6 +70,8 @@ REDRIVEN = " redriven"
 """Added to a member's id to name its result after a redrive, if its batch is `sealed`."""
 LIMIT_BUCKETS = 100
 """A shared limit's window is logged in this many parts, which bounds the size of its state."""
+LIMIT_GRACE = 1000
+"""How late a shared limit's tickets may be, or a tenth of its window, and not seem abandoned."""
 BULK_LOOK_AHEAD = 500
 """How many other jobs a fetch looks past to fill a bulk call."""
 BULK_READ = 128

@@ -5,7 +5,7 @@ handler that is stuck in the same way, none of them will ever finish. Each waiti
 counters in the store name what it waits for, so a deadlock across several workers is found too.
 """
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Container, Iterable
 from functools import partial
 from typing import TypeVar, cast
 
@@ -29,11 +29,13 @@ WORKERS = "the workers"
 class DeadlockSearch:
     """One search of the store. Each `_why` method returns why something is stuck, or ""."""
 
-    def __init__(self) -> None:
+    def __init__(self, bulk_queues: Container[str]) -> None:
         self.blockers: set[str] = set()
         """The stuck jobs that others wait behind, so that failing one of them helps."""
         self.lenders: set[str] = set()
         """The blockers that fill a worker's own slots, so that lending those slots helps too."""
+        self._bulk_queues = bulk_queues
+        """Their ready jobs may be waiting for a shared limit, and not for a slot."""
         self._trusts_slots = True
         self._replies: dict[object, object] = {}
         self._verdicts: dict[object, str] = {}
@@ -141,7 +143,7 @@ class DeadlockSearch:
                 are_full = are_full and len(claims) - lent >= info.concurrency
         in_queue = [claim for claim in held if claim.record.queue == name]
         in_group = [claim for claim in in_queue if group and claim.metadata.group == group]
-        is_slowed = limits.rate or group or queue.held_until > now
+        is_slowed = limits.rate or group or queue.held_until > now or name in self._bulk_queues
         full = []
         if 0 < limits.group_concurrency <= len(in_group):
             full.append((f"the group {group!r}", in_group))

@@ -154,9 +154,11 @@ def snoozed(claim: ClaimedJob, wait: int, hold: Literal["", "queue", "group"] = 
     return Outcome(claim.id, claim.token, "delayed", counters, wait, hold)
 
 
-def put_aside(claim: ClaimedJob, wait: int, reservations: dict[str, Reservation]) -> Outcome:
-    counters = replace(_cleared(claim.counters), reservations=reservations)
-    return Outcome(claim.id, claim.token, "delayed", to_json(counters), wait)
+def put_aside(
+    claim: ClaimedJob, wait: int, reservations: dict[str, Reservation], *, is_bulk: bool
+) -> Outcome:
+    counters = to_json(replace(_cleared(claim.counters), reservations=reservations))
+    return Outcome(claim.id, claim.token, "delayed", counters, wait, "calls" if is_bulk else "")
 
 
 def cancelled(claim: ClaimedJob) -> Outcome:

@@ -14,7 +14,9 @@ from oxcart.registry.signature import Arguments
 from oxcart.tasks.call import Enqueueable
 from oxcart.tasks.current_job import CurrentJob
 from oxcart.worker.claims.failures import secret_texts
+from oxcart.worker.claims.outcomes import is_suspect
 from oxcart.worker.execution.attempt import Attempt, WorkerState
+from oxcart.worker.execution.reservations import CallAcquirer, Reservations, WaitingRoom
 
 
 class BulkJob(Attempt):
@@ -36,7 +38,13 @@ class BulkCall(BulkJob):
     """A call has its first job's task, queue and group, and the shortest of its jobs' timeouts."""
 
     def __init__(
-        self, members: list[BulkJob], held: Collection[BulkJob], state: WorkerState
+        self,
+        members: list[BulkJob],
+        held: Collection[BulkJob],
+        state: WorkerState,
+        room: WaitingRoom,
+        *,
+        is_part: bool,
     ) -> None:
         first = members[0]
         timeouts = [job.rules.timeout for job in members if job.rules.timeout is not None]
@@ -47,9 +55,10 @@ class BulkCall(BulkJob):
             self.id = new_id()
         self.members = members
         self._held = held
+        self._room = room
+        self._is_part = is_part
 
-    @property
-    def jobs(self) -> list[CurrentJob]:
+    def _own_jobs(self) -> list[CurrentJob]:
         return list(self.members)
 
     @property
@@ -92,6 +101,15 @@ class BulkCall(BulkJob):
 
     def then(self, *calls: Enqueueable[Any]) -> None:
         self._refuse("then")
+
+    def _acquirer(self) -> CallAcquirer:
+        counters = self.claim.counters
+        new = Reservations(counters.reservations)
+        with self._worker_state.first_use:
+            first = self.reservations = self.reservations or new
+        # A search for the job that fails or crashes a call would start over, and might never end.
+        may_leave = not (self._is_part or is_suspect(counters))
+        return CallAcquirer(self, first, self._room, may_leave=may_leave)
 
     def _saved(self, type: Any, default: Any) -> Any:
         self._refuse("saved")

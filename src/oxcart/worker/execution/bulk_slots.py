@@ -15,6 +15,8 @@ from oxcart.worker.claims import outcomes
 from oxcart.worker.claims.consumer import Consumer
 from oxcart.worker.execution.attempt import Attempt, Interruption, WorkerState
 from oxcart.worker.execution.bulk_call import BulkCall, BulkJob
+from oxcart.worker.execution.lineup import Lineup
+from oxcart.worker.execution.reservations import WaitingRoom
 from oxcart.worker.execution.splitter import Splitter
 
 MAY_RETURN_NONE = (None, NoneType, Any)
@@ -45,10 +47,12 @@ class BulkSlots:
         self.by_job: dict[str, _Slot] = {}
         self.claimed: list[BulkJob] = []
         """The jobs of the latest fetch, which `start_claimed` puts into calls."""
+        self.waiting_room = WaitingRoom()
         self._state = state
         self._consumer = consumer
         self._actions = actions
         self._by_call: dict[BulkCall, _Slot] = {}
+        self._lineup = Lineup()
         self._waits = True
         self.declare()
 
@@ -75,6 +79,10 @@ class BulkSlots:
             for start in range(0, len(jobs), size):
                 self._start(_Slot(jobs[start : start + size]))
 
+    async def line_up(self, call: BulkCall) -> None:
+        if self._waits:
+            await self._lineup.wait(call)
+
     def cancel(self, id: str) -> None:
         """The call goes on without the job, unless it has no other."""
         slot = self.by_job[id]
@@ -86,9 +94,12 @@ class BulkSlots:
     def ended(self, call: BulkCall, value: object, error: BaseException | None) -> None:
         slot, why = self._by_call.pop(call), call.interruption
         jobs = [job for job in call.members if job.id in slot.jobs]
+        self.waiting_room.calls.discard(call)
         if why == "lost":
             return self._abandon(slot)
         self._actions.release(call)
+        if call.is_put_aside and not why:
+            return self._put_aside(slot, error)
         if error is None and not why:
             error = _misfit(call, value)
         if why in ("stop", "restart") or (error and isinstance(unwrapped(error), Retry | Snooze)):
@@ -105,7 +116,7 @@ class BulkSlots:
         else:
             slot.splitter.succeeded()
             self._give_results(slot, value if isinstance(value, Sequence) else None)
-        return self._call_next(slot)
+        return self._call_next(slot, is_part=True)
 
     def declare(self, *more_queues: str) -> None:
         """`using(queue=)` can send a bulk job to any queue, so queues are also learnt from jobs."""
@@ -120,12 +131,14 @@ class BulkSlots:
 
     def _start(self, slot: _Slot) -> None:
         self.by_job.update(dict.fromkeys(slot.jobs, slot))
-        self._call_next(slot)
+        self._call_next(slot, is_part=False)
 
-    def _call_next(self, slot: _Slot) -> None:
+    def _call_next(self, slot: _Slot, *, is_part: bool) -> None:
         while slot.jobs and (part := slot.splitter.next_part()):
             if jobs := [job for job in part if job.id in slot.jobs]:
-                slot.call = call = BulkCall(jobs, slot.jobs.values(), self._state)
+                slot.call = call = BulkCall(
+                    jobs, slot.jobs.values(), self._state, self.waiting_room, is_part=is_part
+                )
                 self._by_call[call], now = slot, monotonic()
                 secrets = call.secrets if call.definition.signature.secret else None
                 for job in jobs:
@@ -161,6 +174,11 @@ class BulkSlots:
             del slot.jobs[job.id], self.by_job[job.id]
             job.interruption, job.began = why, monotonic()
             self._actions.end_job(job, None, error, job.began)
+
+    def _put_aside(self, slot: _Slot, error: BaseException | None) -> None:
+        for job in slot.jobs.values():
+            job.reservations = slot.call.reservations
+        self._end(list(slot.jobs.values()), slot, error, None)
 
     def _abandon(self, slot: _Slot) -> None:
         """The consumer may have lost only some of the jobs. The store refuses the others."""

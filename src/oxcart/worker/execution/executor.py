@@ -181,6 +181,8 @@ class Executor:
     async def _prepare_and_run(self, attempt: Attempt, arguments: Arguments) -> None:
         attempt.began = monotonic()
         try:
+            if type(attempt) is BulkCall:
+                await self.bulk.line_up(attempt)
             arguments = await self._preparer.prepare(attempt, arguments)
         except BaseException as error:
             self._end(attempt, None, error, monotonic())

@@ -101,8 +101,8 @@ def _unless_succeeded(
         return outcomes.handed_back(claim)
     is_misused = attempt.workflow and attempt.workflow.misuse
     if (reserved := attempt.reservations) and reserved.due and not is_misused:
-        wait = max(reserved.due - attempt.store_time(), 0)
-        return outcomes.put_aside(claim, wait, reserved.by_name)
+        is_bulk = attempt.definition.bulk is not None
+        return outcomes.put_aside(claim, reserved.delay, reserved.by_name, is_bulk=is_bulk)
     if attempt.workflow and (outcome := attempt.workflow.outcome(error)):
         return outcome
     if error is None or outcomes.is_success(error):

@@ -160,7 +160,8 @@ class ResultWaits:
         ]
 
     async def _search(self, waits: list[_HandlerWait], now: float, *, can_lend: bool) -> None:
-        search, waiters = DeadlockSearch(), [claims[0] for claims in self._marked.values()]
+        search = DeadlockSearch(self._consumer.bulk)
+        waiters = [claims[0] for claims in self._marked.values()]
         stuck = await self._client.arun(search.find(waiters, trust_slots=False))
         for wait in waits:
             wait.stuck_since = min(wait.stuck_since, now) if wait.job in stuck else math.inf

@@ -9,14 +9,14 @@ from msgspec import Struct
 
 from oxcart.model.records import Record
 from oxcart.store.contract.bookkeeping import KeyEntry, StoredMetadata
-from oxcart.store.contract.consume import Bulk, Fetch
+from oxcart.store.contract.consume import Fetch
 from oxcart.store.contract.limits import (
     BULK_LOOK_AHEAD,
     BULK_READ,
     BULK_RETRY_WAIT,
     PAGE,
 )
-from oxcart.store.sql.rows import UNLIMITED, decode
+from oxcart.store.sql.rows import UNLIMITED, JobRow, decode
 from oxcart.store.sql.rules.groups import Popped, count_turns, has_ready, rest_group, start_in_group
 from oxcart.store.sql.rules.jobs import EACH_JOB
 from oxcart.store.sql.rules.keys import key_entry, save_key_entry
@@ -32,7 +32,6 @@ _UNGROUPED = "app_line WHERE queue = ? AND grouped = 0"
 _GROUPED = "app_line INDEXED BY app_line_by_party WHERE queue = ? AND party = ? AND party != ''"
 _NEXT_TURN = "SELECT party, slots FROM app_party WHERE queue = ? AND turn > 0 ORDER BY turn LIMIT 1"
 _NO_METADATA = StoredMetadata()
-_ALONE = Bulk(1, 0)
 
 _Kind = tuple[str, str, bool]
 """What the jobs of a call share: the task, the group, and whether they hold group slots."""
@@ -60,6 +59,21 @@ class _Job(Struct, gc=False):
 class _Call:
     kind: _Kind
     jobs: list[_Job] = field(default_factory=list)
+
+
+def _entry_name(queue: str, kind: _Kind) -> str:
+    task, group, has_slots = kind
+    return f"#gathered {queue} {task}" + (f" {int(has_slots)} {group}" if group else "")
+
+
+def hold_calls(tx: Transaction, job: JobRow, until: int) -> int:
+    """Hold the calls that the job could join. Returns the hold's end, which all its jobs share."""
+    name = _entry_name(job.queue, (job.record.task, job.metadata.group, False))
+    entry = key_entry(tx, name) or KeyEntry()
+    if entry.held_until <= tx.now < until:
+        entry = KeyEntry(expires=max(entry.expires, until), ids=entry.ids, held_until=until)
+        save_key_entry(tx, name, entry)
+    return max(entry.held_until, tx.now)
 
 
 class CallBuilder:
@@ -143,24 +157,43 @@ class CallBuilder:
         return calls
 
     def _size_of(self, job: _Job) -> int:
-        return self._tasks.get(job.record.task, _ALONE).size
+        """Held jobs are read only as far as it takes to tell a backlog."""
+        bulk = self._tasks.get(job.record.task)
+        return 1 if not bulk else BULK_LOOK_AHEAD if self._held_until(job.kind) else bulk.size
+
+    def _held_until(self, kind: _Kind) -> int:
+        until = self._entry(kind).held_until
+        return until if until > self._tx.now else 0
+
+    def _pass_held(self, call: _Call, group: str, until: int) -> bool:
+        """Returns False for a backlog, which would cost too much to move for each hold."""
+        if len(call.jobs) < BULK_LOOK_AHEAD:
+            self._delay(call, until)
+            return True
+        # For the jobs without a group, this only sets the time of the next visit.
+        rest_group(self._tx, self._queue, group, until)
+        return False
 
     def _start_or_gather(self, call: _Call, group: str) -> bool:
         """Returns False if the group's rate or hold lets nothing start."""
         tx, jobs, (task, own_group, has_slots) = self._tx, call.jobs, call.kind
         bulk, lists = self._tasks.get(task), []
         if bulk:
+            if until := self._held_until(call.kind):
+                return self._pass_held(call, group, until)
             lists = self._lists_for(own_group, has_slots)
             if has_slots and self._limits.group_concurrency and self._running.listed(lists[-1]):
                 # Each retry has a slot already, so nothing else keeps two calls of them apart.
                 self._gather(call, tx.now + BULK_RETRY_WAIT)
                 return True
             # A full call with nothing gathered before it starts whenever its jobs were due.
-            is_full = len(jobs) == bulk.size and not self._entry(call).ids
+            is_full = len(jobs) == bulk.size and not self._entry(call.kind).ids
             until = 0 if is_full else min(job.due for job in jobs) + bulk.wait
+            if tx.complete_until.get(self._queue, until) < until <= tx.now:
+                until = tx.now + bulk.wait  # Jobs that came in time to join it may be in the inbox.
             if until <= tx.now:
                 jobs = [*jobs, *self._gathered(call)][: bulk.size]
-            elif len(jobs) + len(self._entry(call).ids) < bulk.size or (
+            elif len(jobs) + len(self._entry(call.kind).ids) < bulk.size or (
                 len(jobs := [*self._gathered(call), *jobs][: bulk.size]) < bulk.size
             ):
                 self._gather(call, until)
@@ -200,19 +233,23 @@ class CallBuilder:
         self.calls, self._rate_room = self.calls + 1, self._rate_room - len(ids)
         return ids
 
-    def _gather(self, call: _Call, until: int) -> None:
-        """Delay the jobs without changing when they were due, and list them for a later call."""
+    def _delay(self, call: _Call, until: int) -> None:
+        """This does not change when the jobs were due."""
         tx, ids, (_, group, has_slots) = self._tx, [job.id for job in call.jobs], call.kind
         self._leave_ready_list(call.jobs, "" if has_slots else group)
         tx.run("UPDATE app_job SET state = 'delayed', place = ? WHERE id IN {list}", until, ids)
         add_to_count(tx, self._queue, "ready", -len(ids))
         add_to_count(tx, self._queue, "delayed", len(ids))
-        entry = self._entry(call)
+
+    def _gather(self, call: _Call, until: int) -> None:
+        """Delay the jobs, and list them for a later call."""
+        self._delay(call, until)
+        ids, entry = [job.id for job in call.jobs], self._entry(call.kind)
         self._save_entry(call, list(dict.fromkeys([*entry.ids, *ids])), max(entry.expires, until))
 
     def _gathered(self, call: _Call) -> list[_Job]:
         """The listed jobs that are still waiting for a call. The others leave the list."""
-        if not (entry := self._entry(call)).ids:
+        if not (entry := self._entry(call.kind)).ids:
             return []
         # Given the bare column, PostgreSQL would start from the index of all the delayed jobs.
         query = f"SELECT job.id FROM {EACH_JOB} WHERE state || '' = 'delayed' AND queue = ?"
@@ -222,15 +259,12 @@ class CallBuilder:
         self._save_entry(call, [job.id for job in jobs], entry.expires)
         return jobs
 
-    def _entry_name(self, call: _Call) -> str:
-        task, group, has_slots = call.kind
-        return f"#gathered {self._queue} {task}" + (f" {int(has_slots)} {group}" if group else "")
-
-    def _entry(self, call: _Call) -> KeyEntry:
-        return key_entry(self._tx, self._entry_name(call)) or KeyEntry()
+    def _entry(self, kind: _Kind) -> KeyEntry:
+        return key_entry(self._tx, _entry_name(self._queue, kind)) or KeyEntry()
 
     def _save_entry(self, call: _Call, ids: list[str], expires: int) -> None:
-        save_key_entry(self._tx, self._entry_name(call), KeyEntry(expires=expires, ids=ids))
+        name = _entry_name(self._queue, call.kind)
+        save_key_entry(self._tx, name, KeyEntry(expires=expires, ids=ids))
 
     def _ready_list(self, group: str) -> tuple[str, tuple[str, ...]]:
         return (_GROUPED, (self._queue, group)) if group else (_UNGROUPED, (self._queue,))

@@ -25,7 +25,13 @@ from oxcart.store.sql.rules.queues import add_to_count, count_of, limits_of
 from oxcart.store.sql.rules.rates import log_starts, rate_allowance
 from oxcart.store.sql.rules.running_calls import RunningCalls
 from oxcart.store.sql.rules.updates import load_checkpoint
-from oxcart.store.sql.rules.waiting import awaited_group, leave_state, make_ready, wait_until
+from oxcart.store.sql.rules.waiting import (
+    awaited_group,
+    leave_state,
+    make_ready,
+    rank_of,
+    wait_until,
+)
 from oxcart.store.sql.transaction import Transaction
 
 MOST_SHARES = 4
@@ -65,7 +71,10 @@ def _promote(tx: Transaction, queue: str) -> int:
     )
     records, metadata = read_for_claim(tx, queue, ids, dict[str, StoredMetadata])
     groups = {id: awaited_group(each) for id, each in metadata.items()}
-    priorities = {id: record.priority for id, record in zip(ids, records, strict=True)}
+    priorities = {
+        id: rank_of(record.priority, metadata.get(id))
+        for id, record in zip(ids, records, strict=True)
+    }
     places: list[int] = []
     for (priority, group), alike in groupby(ids, lambda id: (priorities[id], groups.get(id, ""))):
         places += make_ready(tx, queue, list(alike), priority, group)

@@ -7,6 +7,7 @@ from oxcart.model.records import Failure, FinalResult
 from oxcart.store.contract.consume import Done, Exchange, Outcome, ProgressUpdate
 from oxcart.store.contract.limits import INLINE_BYTES
 from oxcart.store.sql.rows import JobRow, encode
+from oxcart.store.sql.rules.bulk_calls import hold_calls
 from oxcart.store.sql.rules.finish import (
     await_announcement,
     count_ended,
@@ -241,7 +242,7 @@ class Reports:
 
 def _requeue(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
     leave_state(tx, job)
-    job.metadata.started = True
+    job.metadata.started, job.metadata.goes_first = True, outcome.hold == "calls"
     if job.metadata.expires_at:
         set_timer(tx, "job", job.id, job.metadata.expires_at)
     if limits_of(tx, job.queue).concurrency:
@@ -262,4 +263,8 @@ def _requeue(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
     elif outcome.hold == "queue":
         settings = tx.queue(job.queue)
         settings.held_until = max(settings.held_until, due)
+    elif outcome.hold == "calls":
+        due, job.metadata.started = hold_calls(tx, job, due), False
+        if job.metadata.group:
+            free_slots(tx, job.queue, [job.metadata.group])
     wait_until(tx, job, due)

@@ -24,8 +24,13 @@ _WITH_READY_JOBS = f"""SELECT json_group_array(column1) FROM (SELECT ? AS name) 
     WHERE {_IN_READY_LIST.format("name", "column1")}"""
 
 
-def band_of(priority: int) -> int:
-    return (100 - priority) * BAND + BAND // 2
+def band_of(priority: float) -> int:
+    return int((100 - priority) * BAND) + BAND // 2
+
+
+def rank_of(priority: int, metadata: StoredMetadata | None) -> float:
+    """Jobs that go first are numbered up from the start of their band, so they keep their order."""
+    return priority + 0.5 if metadata and metadata.goes_first else priority
 
 
 def awaited_group(metadata: StoredMetadata) -> str:
@@ -76,7 +81,7 @@ def add_to_ready_list(
         stored.head = places[0]
 
 
-def make_ready(tx: Transaction, queue: str, ids: list[str], priority: int, group: str) -> range:
+def make_ready(tx: Transaction, queue: str, ids: list[str], priority: float, group: str) -> range:
     """Returns the jobs' places, for the caller to write in their rows."""
     first = tx.next_numbers(len(ids))
     place = band_of(priority) + first

@@ -6,6 +6,7 @@ local function held_job(id)
   return job
 end
 
+-- Returns when the job is due.
 local function hold_back(job, what, time)
   if what == 'group' and job.metadata.group then
     lib.groups.rest(job.queue, job.metadata.group, time)
@@ -13,21 +14,23 @@ local function hold_back(job, what, time)
     local settings = lib.queues.settings(job.queue)
     settings.held_until = math.max(settings.held_until or 0, time)
     save('queues', job.queue, settings)
+  elseif what == 'calls' then
+    time, job.metadata.started = lib.bulk_kinds.hold(job, time), nil
+    if job.metadata.group then lib.groups.free_slots(job.queue, { job.metadata.group }) end
   end
+  return time
 end
 
 local function requeue(job, outcome)
   lib.waiting.leave_state(job)
-  job.metadata.started = true
+  job.metadata.started, job.metadata.goes_first = true, outcome.hold == 'calls' or nil
   if job.metadata.expires_at then lib.timers.set('job', job.id, job.metadata.expires_at) end
   if lib.queues.limits(job.queue).concurrency then lib.active_queues.notify(job.queue) end
   if outcome.error then lib.jobs.add_failure(job, outcome.error) end
   if outcome.suspension then return lib.waits.suspend(job, outcome.suspension) end
   if outcome.state == 'ready' then return lib.waiting.hand_back(job) end
   if outcome.error then lib.totals.add(job.queue, 'retried', 1) end
-  local due = now + (outcome.delay or 0)
-  hold_back(job, outcome.hold, due)
-  lib.waiting.wait_until(job, due)
+  lib.waiting.wait_until(job, hold_back(job, outcome.hold, now + (outcome.delay or 0)))
 end
 
 function M.record(outcome)

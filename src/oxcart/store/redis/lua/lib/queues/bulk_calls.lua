@@ -19,7 +19,7 @@ local function described(ids)
     local job = { id = id, due = due, kind = task, packed = records[i] }
     if group then
       job.group, job.has_slot = group, metadata.started
-      job.kind = task .. (metadata.started and ' 1 ' or ' 0 ') .. group
+      job.kind = lib.bulk_kinds.of(task, group, metadata.started)
     end
     jobs[i] = job
   end
@@ -60,7 +60,10 @@ local function calls_at_head(group, share)
       local jobs = unfilled[job.kind]
       if not jobs and #calls < share and planned < enough_jobs then
         local bulk = bulk_of(job)
+        local held_until = bulk and lib.bulk_kinds.entry(queue, job.kind).held_until or 0
         jobs = { size = bulk and bulk[1] or 1 }
+        -- Held jobs are read only as far as it takes to tell a backlog.
+        if held_until > now then jobs.size, jobs.held_until = BULK_LOOK_AHEAD, held_until end
         calls[#calls + 1], unfilled[job.kind], planned = jobs, jobs, planned + jobs.size
       end
       work = work + 1
@@ -82,16 +85,31 @@ local function calls_at_head(group, share)
 end
 
 local function entry_of(kind)
-  local name = '#gathered ' .. queue .. ' ' .. kind
-  local entry = lib.keys.entry(name) or {}
+  local entry, name = lib.bulk_kinds.entry(queue, kind)
   return entry.ids or {}, entry.expires or 0, name
 end
 
--- Delays the jobs without changing when they were due, and lists them for a later call.
-local function gather(jobs, group, time)
-  local ids, is_listed = ids_of(jobs), {}
+-- This does not change when the jobs were due.
+local function delay(ids, group, time)
   leave_ready_list(ids, group)
   add_scored(key('delayed', queue), ids, time)
+end
+
+-- Returns false for a backlog, which would cost too much to move for each hold.
+local function pass_held(jobs, group)
+  if #jobs < BULK_LOOK_AHEAD then
+    delay(ids_of(jobs), group, jobs.held_until)
+    return true
+  end
+  -- For the jobs without a group, this only sets the time of the next visit.
+  lib.groups.rest(queue, group, jobs.held_until)
+  return false
+end
+
+-- Delays the jobs, and lists them for a later call.
+local function gather(jobs, group, time)
+  local ids, is_listed = ids_of(jobs), {}
+  delay(ids, group, time)
   local listed, expires, name = entry_of(jobs[1].kind)
   for _, id in ipairs(listed) do is_listed[id] = true end
   for _, id in ipairs(ids) do
@@ -160,6 +178,7 @@ end
 
 -- Returns false if the group's rate or hold lets nothing start.
 local function start_or_gather(ready, group)
+  if ready.held_until then return pass_held(ready, group) end
   local bulk, jobs, time = bulk_of(ready[1]), ready, nil
   if bulk then jobs, time = filled(ready, bulk[1], bulk[2]) end
   if not jobs then

@@ -74,6 +74,8 @@ function M.promote(queue)
   local alike, priority, group = {}, nil, nil
   for i, id in ipairs(ids) do
     local its_priority, its_group = unpack_value(records[i])[PRIORITY], M.awaited_group(all_metadata[i])
+    -- Jobs that go first are numbered up from the start of their band, so they keep their order.
+    if all_metadata[i] and all_metadata[i].goes_first then its_priority = its_priority + 0.5 end
     if #alike > 0 and (its_priority ~= priority or its_group ~= group) then
       M.make_due_in(group, queue, alike, priority, now)
       alike = {}
