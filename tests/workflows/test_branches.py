@@ -9,6 +9,7 @@ import pytest
 from oxcart import Backoff, Fail, JobFailed, StepFailed, current_job
 from oxcart.testing import sandbox
 from oxcart.worker.workflows import branches
+from tests.support.waiting import await_until
 
 
 @pytest.fixture
@@ -118,6 +119,62 @@ async def test_a_cancelled_branch_starts_nothing_on_a_later_pass(app, box, held_
     assert (job.info().state, ledger) == ("done", [*before, "undo"])
     # The branch's own error is no step's failure, so the first pass does not see it coming.
     assert "book" not in ledger or (held_by, raised) == ("a semaphore", "by the branch")
+
+
+@pytest.mark.parametrize("join", [in_group, asyncio.gather])
+async def test_a_step_that_is_interrupted_beside_a_failure_runs_again(app, join):
+    ledger = []
+
+    async def book():
+        ledger.append("book")
+        if len(ledger) == 1:
+            await asyncio.Event().wait()
+
+    async def hotel():
+        await asyncio.sleep(0.01)
+        await current_job().astep("hotel", book)
+        await current_job().astep("dinner", ledger.append, "dinner")
+
+    async def fail_meanwhile():
+        await await_until(lambda: ledger)
+        raise Fail("no")
+
+    @app.task
+    async def trip() -> None:
+        try:
+            await join(current_job().astep("flight", fail_meanwhile), hotel())
+        except* StepFailed:
+            await current_job().astep("undo", ledger.append, "undo")
+
+    job = await trip.aenqueue()
+    async with app.worker(grace=0):
+        await await_until(lambda: job.info().steps)
+    async with app.worker():
+        await job.aresult(30)
+    assert ledger[:2] == ["book", "book"]
+    assert ledger[2:] == ["undo"] or join is asyncio.gather
+
+
+async def test_a_failure_that_no_step_follows_still_keeps_its_sibling_cancelled(app, box):
+    ledger, go = [], app.signal("go", int)
+
+    async def ship():
+        await current_job().areceive(go, 1)
+        await current_job().astep("ship", ledger.append, "ship")
+
+    async def order():
+        with suppress(ExceptionGroup):
+            await in_group(ship(), current_job().astep("check", fail))
+
+    @app.task
+    async def flow() -> None:
+        await asyncio.gather(current_job().asleep("month", 60), order())
+
+    job = await flow.aenqueue()
+    await box.adrain()
+    await go.asend(1, 1)
+    await box.aadvance(100)
+    assert (job.info().state, ledger) == ("done", [])
 
 
 async def test_a_cancelled_plain_step_has_returned_before_the_handler_goes_on(app, box):

@@ -8,6 +8,9 @@ apply to branches:
    them on earlier passes. So the handler always catches the same one, with the same work to undo.
 3. New work waits while recorded steps are replayed, and while a failure is on its way. So a branch
    that the failure cancels starts nothing, on this pass or a later one.
+
+A crash may come while a failure waits for running steps, which leave no record. So the steps that
+the next pass finds ready to start run before a failure that the handler has not yet seen.
 """
 
 import asyncio
@@ -46,7 +49,7 @@ running_step: ContextVar[RunningStep | None] = ContextVar("oxcart_step", default
 
 
 class _Failure(Struct, order=True):
-    rank: tuple[float, int, int]
+    rank: tuple[float, ...]
     step: StoredStep
     task: Task
     is_held: bool = True
@@ -58,6 +61,7 @@ class Branches:
         self, main: object, parents: Callable[[], Parents | None], history: History
     ) -> None:
         self.holds_new_work = not history.is_replayed()
+        self._may_resume_steps = self.holds_new_work
         self._main = main
         self._parents = parents
         self._history = history
@@ -108,6 +112,11 @@ class Branches:
         finally:
             failure.is_held = False
         failure.was_raised = True
+
+    def seen_failures(self) -> tuple[int, ...]:
+        """Those of which the recorded steps do not show that the handler has seen them."""
+        raised = (failure.step for failure in self._failed if failure.was_raised)
+        return tuple(step.number for step in raised if not self._history.is_followed(step))
 
     def uncaught_failures(self) -> Iterator[StoredStep]:
         """`gather` and `TaskGroup` pass on only the first failure of their branches."""
@@ -178,9 +187,13 @@ class Branches:
             heapq.heappop(self._failing)
         return self._failing[0] if self._failing else None
 
+    def _waits_for_resumed_steps(self, failure: _Failure) -> bool:
+        return self._may_resume_steps and not self._history.was_seen(failure.step)
+
     def _has_a_turn_to_give(self) -> bool:
         if failure := self._next_failure():
-            return self._history.is_replayed_up_to(failure.step)
+            is_replayed = self._history.is_replayed_up_to(failure.step)
+            return is_replayed and not self._waits_for_resumed_steps(failure)
         return bool(self._starting) and self._history.is_replayed()
 
     def _advance(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
@@ -190,11 +203,11 @@ class Branches:
             return
         if not self._has_a_turn_to_give():
             self._history.skip_unreached()  # As when a deploy has removed a step.
-        if failure:
+        if failure and not self._waits_for_resumed_steps(failure):
             tasks = [failure.task]
         else:
             tasks = [task for task in self._stopped if task in self._starting]
-            self.holds_new_work = False
+            self.holds_new_work, self._may_resume_steps = failure is not None, False
         for task in tasks:
             if not self._stopped[task].done():
                 self._stopped[task].set_result(None)

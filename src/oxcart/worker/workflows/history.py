@@ -6,6 +6,7 @@ from collections.abc import Iterator
 from oxcart.errors import WorkflowError
 from oxcart.model.ciphertext import readable
 from oxcart.model.records import StepKind, StoredStep
+from oxcart.worker.claims.outcomes import ClaimedJob
 
 MAX_STEPS = 10_000
 MAX_STEP_BYTES = 16 * 1024 * 1024
@@ -14,7 +15,7 @@ MAX_NAME_LENGTH = 401
 
 
 class History:
-    def __init__(self, steps: list[StoredStep], escaped: tuple[int, ...]) -> None:
+    def __init__(self, steps: list[StoredStep], claim: ClaimedJob) -> None:
         self._steps: dict[str, StoredStep] = {}
         self._bytes = self._last_number = 0
         self._used: set[str] = set()
@@ -23,11 +24,12 @@ class History:
         self._followers: dict[int, int] = {}
         """From the number of a failure to that of the first step that began after it."""
         self._unfollowed: list[int] = []
+        self._seen: frozenset[int] = frozenset()
         self._raised: dict[int, tuple[BaseException, StoredStep]] = {}
         self._unreached: list[StoredStep] = []
         """What earlier passes recorded and this one has yet to reach, the latest first."""
         if steps:
-            self._load(sorted(steps, key=lambda step: step.number, reverse=True), escaped)
+            self._load(sorted(steps, key=lambda step: step.number, reverse=True), claim)
         self._count = len(self._steps)
 
     def use(self, name: str, kind: StepKind) -> StoredStep | None:
@@ -76,9 +78,17 @@ class History:
     def skip_unreached(self) -> None:
         self._unreached.clear()
 
-    def rank_of(self, failure: StoredStep) -> tuple[float, int, int]:
+    def is_followed(self, failure: StoredStep) -> bool:
+        return failure.number in self._followers
+
+    def was_seen(self, failure: StoredStep) -> bool:
+        """Whether the handler is known to have got this failure before."""
+        return self.is_followed(failure) or failure.number in self._seen
+
+    def rank_of(self, failure: StoredStep) -> tuple[float, ...]:
         """Sorts failures into the order in which the handler first saw them."""
-        return self._followers.get(failure.number, math.inf), failure.finished_at, failure.number
+        follower = self._followers.get(failure.number, math.inf)
+        return follower, not self.was_seen(failure), failure.finished_at, failure.number
 
     def begin(self, name: str, kind: StepKind, now: int) -> StoredStep:
         """A step that is not recorded yet, or that replaces a cleared failure."""
@@ -131,13 +141,14 @@ class History:
         retrying = {step.number for step in self._steps.values() if step.state == "retrying"}
         return tuple(sorted(self._cleared | escaped | retrying))
 
-    def _load(self, latest_first: list[StoredStep], escaped: tuple[int, ...]) -> None:
+    def _load(self, latest_first: list[StoredStep], claim: ClaimedJob) -> None:
         for step in latest_first:
             self.add(step)
             if step.follows:
                 self._followers |= dict.fromkeys(step.follows, step.number)
         self._last_number = latest_first[0].number
-        self._cleared = set(escaped).intersection(step.number for step in latest_first)
+        self._cleared = set(claim.metadata.escaped).intersection(s.number for s in latest_first)
+        self._seen = frozenset(claim.counters.seen_failures)
         self._unreached = [step for step in latest_first if not self.is_new_work(step.name)]
 
 

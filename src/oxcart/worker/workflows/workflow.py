@@ -52,7 +52,7 @@ class Workflow:
     def __init__(self, attempt: "Attempt", worker: "WorkerState", steps: list[StoredStep]) -> None:
         self.attempt = attempt
         self.app_context = worker.app_context
-        self.history = History(steps, attempt.claim.metadata.escaped)
+        self.history = History(steps, attempt.claim)
         self.running: dict[str, int] = {}
         """The steps whose functions are running, with the attempts that each has spent."""
         self.is_unwinding = False
@@ -182,6 +182,8 @@ class Workflow:
         if self.attempt.definition.is_async:
             self._worker.steps.blocked_loop.discard(self)
             self._branches.close()
+            if self.attempt.branches is not None and (seen := self._branches.seen_failures()):
+                self._count(replace(self.attempt.claim.counters, seen_failures=seen))
 
     def outcome(self, error: BaseException | None) -> Outcome | None:
         """None if the pass ended as any other attempt might."""
