@@ -1,5 +1,6 @@
 """The stores that a run can use, and what can befall each. A fault takes a `random.Random`."""
 
+import re
 import time
 from contextlib import contextmanager
 from dataclasses import dataclass, field
@@ -12,6 +13,8 @@ from tests.support.redis_servers import RedisServer
 
 TAG = f"{{{NAME}}}"
 OPTIONS = "?socket_timeout=1"
+REPORT_OF_SUCCESS = re.compile(rb"\xa4done[\x91-\x9f\xdc]")
+"""In MessagePack, a list under the key "done". A step's state is also spelt "done"."""
 
 
 @dataclass
@@ -71,8 +74,8 @@ def redis(directory, lease):
             proxy.cut()
 
         def lose_replies(chance):
-            for field_name in (b"done", b"plans"):
-                proxy.drop_reply(field_name).wait(60)
+            for matches in (REPORT_OF_SUCCESS.search, b"plans"):
+                proxy.drop_reply(matches).wait(60)
 
         faults = [kill_redis, freeze_redis, black_hole, cut_at_proxy, lose_replies]
         yield Store(proxy.url + OPTIONS, [*faults, *on_any(lambda: server)], server.client)
