@@ -111,6 +111,21 @@ async def test_the_job_that_hangs_a_call_times_out_alone(memory_app):
     assert jobs[2].info().errors[-1].type == "JobTimeout"
 
 
+async def test_splitting_a_groups_call_keeps_the_order_of_its_jobs(memory_app):
+    written = []
+
+    @memory_app.bulk_task(size=10, attempts=1)
+    async def write(items: list[int]) -> None:
+        if 5 in items:
+            raise ValueError("bad row")
+        written.extend(items)
+
+    await memory_app.aenqueue_many(write.using(group="g").call(n) for n in range(10))
+    async with memory_app.worker():
+        await await_until(lambda: len(written) == 9)
+    assert written == [0, 1, 2, 3, 4, 6, 7, 8, 9]
+
+
 CRASHER = """
 import os
 from oxcart import App

@@ -38,7 +38,7 @@ class _Slot:
     def __init__(self, jobs: list[BulkJob]) -> None:
         self.jobs = {job.id: job for job in jobs}
         """The slot's jobs that have no outcome yet."""
-        self.splitter = Splitter(jobs)
+        self.splitter = Splitter(jobs, in_order=bool(jobs[0].claim.metadata.group))
         self.call: BulkCall
 
 
