@@ -120,7 +120,7 @@ def put_aside(store, *ids, delay=1000):
 
 @pytest.mark.parametrize("group", ["", "g"])
 def test_held_calls_let_other_tasks_and_groups_pass(store, group):
-    store.send(Configure("q", Limits(group_concurrency=1)))
+    store.send(Configure("q", Limits(group_concurrency=2)))
     store.add(*"abcdef", group=group)
     put_aside(store, *store.fetch(1))
     store.add("P", task="plain", group=group)
@@ -154,3 +154,60 @@ def test_a_hold_ends_although_its_jobs_were_cancelled(store, group):
     assert store.fetch() == []
     store.wait(1000)
     assert store.fetch(1) == ids[3:6]
+
+
+class TestOrderedGroup:
+    @pytest.fixture(autouse=True)
+    def one_at_a_time(self, store):
+        store.send(Configure("q", Limits(group_concurrency=1)))
+
+    def test_jobs_that_waited_for_their_call_stay_ahead_of_newer_ones(self, store):
+        store.add("z", "y", group="g")
+        reply = store.exchange()
+        assert (reply.claims, reply.next_due) == (None, store.now + 500)
+        store.add(*"abcd", group="g")
+        store.wait(500)
+        store.run(*"zya")
+        store.run(*"bcd")
+
+    def test_a_call_starts_when_it_is_full_or_has_waited(self, store):
+        for id in "abc":
+            assert store.fetch() == []
+            store.add(id, group="g")
+        store.run(*"abc")
+        store.add("d", group="g")
+        assert store.fetch() == []
+        store.wait(499)
+        store.add("e", group="g")
+        assert store.fetch() == []
+        store.wait(1)
+        store.run("d", "e")
+
+    def test_no_job_passes_one_of_another_task(self, store):
+        store.add("a", group="g")
+        assert store.fetch() == []
+        store.add("P", task="plain", group="g")
+        store.add(*"bcd", group="g")
+        for call in "a", "P", "bcd":
+            store.run(*call)
+
+    def test_a_call_that_fills_does_not_end_its_groups_hold(self, store):
+        store.add("P", task="plain", group="g")
+        store.retry(*store.fetch(), delay=300, hold="group")
+        store.cancel("P")
+        for id in "abc":
+            store.add(id, group="g")
+            assert store.fetch() == []
+        store.wait(300)
+        store.run(*"abc")
+
+    def test_a_call_that_was_put_aside_keeps_its_slot_and_its_order(self, store):
+        store.add("z", "a", group="g")
+        store.add("P", task="plain", group="g")
+        store.add(*"bcd", group="g")
+        put_aside(store, *store.fetch())
+        store.add(*"uvw", group="other")
+        store.run(*"uvw")
+        store.wait(1000)
+        for call in "za", "P", "bcd":
+            store.run(*call)

@@ -19,6 +19,9 @@ class StoredMetadata(Metadata, forbid_unknown_fields=True):
     """The job has run, so it holds a slot of its group."""
     goes_first: bool = False
     """The job's bulk call was put aside. When due, it goes ahead of the others of its priority."""
+    call_order: int = 0
+    """Sorts the jobs of an ordered group's call that was put aside. Ids would not, since those of
+    two producers are in no order."""
     logged: bool = False
     """The job has log lines."""
     keep_dead: int | None = None
@@ -114,6 +117,7 @@ class KeyEntry(Value, forbid_unknown_fields=True):
     tickets: list[int] = field(default_factory=list)
     """Under "#tickets NAME CALLER": those that were left for the next callers, earliest first."""
     held_until: int = 0
-    """Under "#gathered QUEUE TASK": no bulk call starts before then."""
+    """Under "#gathered QUEUE TASK": no bulk call starts before then. Under "#filling QUEUE GROUP":
+    the group rests until then only so that its call may fill."""
     calls: list[list[str]] = field(default_factory=list)
     """Under "#running QUEUE LIST": the jobs of each bulk call that may still be running."""

@@ -61,6 +61,7 @@ class Outcome(Value):
 
     "calls" holds only the bulk calls of the job's task and group, and does not extend such a hold.
     The job frees its group's slot, is due when the hold ends, and then goes ahead of the others.
+    In an ordered group (see `Bulk`) it keeps the slot.
     """
     error: Failure | None = None
     cause: str = ""
@@ -82,6 +83,9 @@ class Bulk(Value, array_like=True):
 
     While calls are held, their jobs are delayed so that others can pass. A backlog of
     BULK_LOOK_AHEAD or more stays ready instead, and the jobs behind it wait.
+
+    With a `group_concurrency` of 1, groups are ordered: a call has only consecutive jobs, which
+    stay ready while it fills, and it starts at once if another task's job is next.
     """
 
     size: int

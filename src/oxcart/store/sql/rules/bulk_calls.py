@@ -59,6 +59,12 @@ class _Job(Struct, gc=False):
 class _Call:
     kind: _Kind
     jobs: list[_Job] = field(default_factory=list)
+    is_cut_short: bool = False
+    """Another task's job is next in an ordered group, so no more can join."""
+
+
+def is_ordered(tx: Transaction, queue: str, group: str) -> bool:
+    return group != "" and limits_of(tx, queue).group_concurrency == 1
 
 
 def _entry_name(queue: str, kind: _Kind) -> str:
@@ -68,7 +74,7 @@ def _entry_name(queue: str, kind: _Kind) -> str:
 
 def hold_calls(tx: Transaction, job: JobRow, until: int) -> int:
     """Hold the calls that the job could join. Returns the hold's end, which all its jobs share."""
-    name = _entry_name(job.queue, (job.record.task, job.metadata.group, False))
+    name = _entry_name(job.queue, (job.record.task, job.metadata.group, job.metadata.started))
     entry = key_entry(tx, name) or KeyEntry()
     if entry.held_until <= tx.now < until:
         entry = KeyEntry(expires=max(entry.expires, until), ids=entry.ids, held_until=until)
@@ -123,6 +129,8 @@ class CallBuilder:
             free = self._limits.group_concurrency - slots_used + extra
         if free <= 0:
             return False
+        if group and self._any_resting:
+            self._stop_filling(group)
         for call in self._calls_at_head(group, min(share, free)):
             if self._rate_room > 0 and not self._start_or_gather(call, group):
                 return False
@@ -148,6 +156,9 @@ class CallBuilder:
                     self._work += len(joining)
                     if len(call.jobs) == size:
                         del unfilled[kind]
+                elif is_ordered(self._tx, self._queue, group):
+                    calls[-1].is_cut_short = True
+                    return calls
                 else:
                     skipped += 1
                     self._work += 1
@@ -175,7 +186,7 @@ class CallBuilder:
         return False
 
     def _start_or_gather(self, call: _Call, group: str) -> bool:
-        """Returns False if the group's rate or hold lets nothing start."""
+        """Returns False if the group must rest: for its rate, a hold, or its call to fill."""
         tx, jobs, (task, own_group, has_slots) = self._tx, call.jobs, call.kind
         bulk, lists = self._tasks.get(task), []
         if bulk:
@@ -188,7 +199,8 @@ class CallBuilder:
                 return True
             # A full call with nothing gathered before it starts whenever its jobs were due.
             is_full = len(jobs) == bulk.size and not self._entry(call.kind).ids
-            until = 0 if is_full else min(job.due for job in jobs) + bulk.wait
+            is_complete = is_full or call.is_cut_short or jobs[0].metadata.call_order
+            until = 0 if is_complete else min(job.due for job in jobs) + bulk.wait
             if tx.complete_until.get(self._queue, until) < until <= tx.now:
                 until = tx.now + bulk.wait  # Jobs that came in time to join it may be in the inbox.
             if until <= tx.now:
@@ -196,6 +208,9 @@ class CallBuilder:
             elif len(jobs) + len(self._entry(call.kind).ids) < bulk.size or (
                 len(jobs := [*self._gathered(call), *jobs][: bulk.size]) < bulk.size
             ):
+                if is_ordered(tx, self._queue, group):
+                    self._fill_in_place(group, until)
+                    return False
                 self._gather(call, until)
                 return True
         jobs = jobs[: self._rate_room]
@@ -209,6 +224,22 @@ class CallBuilder:
         for name in lists:
             self._running.add(name, ids)
         return True
+
+    def _fill_in_place(self, group: str, until: int) -> None:
+        """Delayed jobs would lose their places, so the group rests until it has another job."""
+        tx, queue = self._tx, self._queue
+        _, again = start_in_group(tx, queue, group, 0, self._any_resting)
+        rest_group(tx, queue, group, again or until)
+        if not again:
+            entry = KeyEntry(expires=until, held_until=until)
+            save_key_entry(tx, f"#filling {queue} {group}", entry)
+
+    def _stop_filling(self, group: str) -> None:
+        tx, name = self._tx, f"#filling {self._queue} {group}"
+        if (entry := key_entry(tx, name)) and entry.held_until:
+            query = "DELETE FROM app_rest WHERE queue = ? AND party = ? AND until = ?"
+            tx.run(query, self._queue, group, entry.held_until)
+            save_key_entry(tx, name, KeyEntry(expires=entry.expires))
 
     def _lists_for(self, group: str, has_slots: bool) -> list[str]:
         """The lists of running calls that the queue's limits need this call to be in."""

@@ -75,6 +75,8 @@ def _promote(tx: Transaction, queue: str) -> int:
         id: rank_of(record.priority, metadata.get(id))
         for id, record in zip(ids, records, strict=True)
     }
+    if orders := {id: each.call_order for id, each in metadata.items() if each.call_order}:
+        ids.sort(key=lambda id: orders.get(id, 0))
     places: list[int] = []
     for (priority, group), alike in groupby(ids, lambda id: (priorities[id], groups.get(id, ""))):
         places += make_ready(tx, queue, list(alike), priority, group)

@@ -7,7 +7,7 @@ from oxcart.model.records import Failure, FinalResult
 from oxcart.store.contract.consume import Done, Exchange, Outcome, ProgressUpdate
 from oxcart.store.contract.limits import INLINE_BYTES
 from oxcart.store.sql.rows import JobRow, encode
-from oxcart.store.sql.rules.bulk_calls import hold_calls
+from oxcart.store.sql.rules.bulk_calls import hold_calls, is_ordered
 from oxcart.store.sql.rules.finish import (
     await_announcement,
     count_ended,
@@ -243,6 +243,7 @@ class Reports:
 def _requeue(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
     leave_state(tx, job)
     job.metadata.started, job.metadata.goes_first = True, outcome.hold == "calls"
+    job.metadata.call_order = 0
     if job.metadata.expires_at:
         set_timer(tx, "job", job.id, job.metadata.expires_at)
     if limits_of(tx, job.queue).concurrency:
@@ -264,7 +265,11 @@ def _requeue(tx: Transaction, job: JobRow, outcome: Outcome) -> None:
         settings = tx.queue(job.queue)
         settings.held_until = max(settings.held_until, due)
     elif outcome.hold == "calls":
-        due, job.metadata.started = hold_calls(tx, job, due), False
-        if job.metadata.group:
-            free_slots(tx, job.queue, [job.metadata.group])
+        if is_ordered(tx, job.queue, job.metadata.group):
+            job.metadata.call_order = tx.next_numbers()
+        else:
+            job.metadata.started = False
+            if job.metadata.group:
+                free_slots(tx, job.queue, [job.metadata.group])
+        due = hold_calls(tx, job, due)
     wait_until(tx, job, due)

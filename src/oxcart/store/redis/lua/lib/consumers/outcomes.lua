@@ -15,8 +15,13 @@ local function hold_back(job, what, time)
     settings.held_until = math.max(settings.held_until or 0, time)
     save('queues', job.queue, settings)
   elseif what == 'calls' then
-    time, job.metadata.started = lib.bulk_kinds.hold(job, time), nil
-    if job.metadata.group then lib.groups.free_slots(job.queue, { job.metadata.group }) end
+    if lib.bulk_kinds.is_ordered(job.queue, job.metadata.group) then
+      job.metadata.call_order = next_numbers(1)
+    else
+      job.metadata.started = nil
+      if job.metadata.group then lib.groups.free_slots(job.queue, { job.metadata.group }) end
+    end
+    time = lib.bulk_kinds.hold(job, time)
   end
   return time
 end
@@ -24,6 +29,7 @@ end
 local function requeue(job, outcome)
   lib.waiting.leave_state(job)
   job.metadata.started, job.metadata.goes_first = true, outcome.hold == 'calls' or nil
+  job.metadata.call_order = nil
   if job.metadata.expires_at then lib.timers.set('job', job.id, job.metadata.expires_at) end
   if lib.queues.limits(job.queue).concurrency then lib.active_queues.notify(job.queue) end
   if outcome.error then lib.jobs.add_failure(job, outcome.error) end

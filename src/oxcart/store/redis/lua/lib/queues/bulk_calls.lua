@@ -1,7 +1,7 @@
 -- Taking jobs from a queue that has bulk tasks, where a slot is for a call. See Bulk in the contract.
 --
--- A job here is { id, due, group, has_slot, kind, packed, is_gathered }. The jobs of a call have one kind:
--- the same task and group, and all or none of them have the group's slots. A Bulk is { size, wait }.
+-- A job here is { id, due, group, has_slot, call_order, kind, packed, is_gathered }. The jobs of a call have
+-- one kind: the same task and group, and all or none of them have the group's slots. A Bulk is { size, wait }.
 
 local enough_jobs = request.fetch.enough_jobs or PAGE
 
@@ -18,7 +18,7 @@ local function described(ids)
     local due = metadata and metadata.due or enqueued_at + (delay > 0 and delay or 0)
     local job = { id = id, due = due, kind = task, packed = records[i] }
     if group then
-      job.group, job.has_slot = group, metadata.started
+      job.group, job.has_slot, job.call_order = group, metadata.started, metadata.call_order
       job.kind = lib.bulk_kinds.of(task, group, metadata.started)
     end
     jobs[i] = job
@@ -74,6 +74,9 @@ local function calls_at_head(group, share)
           unfilled[job.kind] = nil
           if not (#calls < share and planned < enough_jobs or next(unfilled)) then return calls end
         end
+      elseif lib.bulk_kinds.is_ordered(queue, group) then
+        calls[#calls].is_cut_short = true
+        return calls
       else
         skipped = skipped + 1
         if skipped == BULK_LOOK_AHEAD or not next(unfilled) then return calls end
@@ -144,10 +147,26 @@ local function filled(jobs, size, wait)
   for i = 1, #jobs do
     if jobs[i].due < due then due = jobs[i].due end
   end
-  if due + wait <= now then return joined(jobs, gathered(first.kind), size) end
+  local is_complete = jobs.is_cut_short or first.call_order
+  if is_complete or due + wait <= now then return joined(jobs, gathered(first.kind), size) end
   local all = #jobs + #entry_of(first.kind) >= size and joined(gathered(first.kind), jobs, size)
   if all and #all == size then return all end
   return nil, due + wait
+end
+
+-- Delayed jobs would lose their places, so the group rests until it has another job.
+local function fill_in_place(group, time)
+  local _, again = lib.groups.allowance(queue, group, 0, any_resting)
+  lib.groups.rest(queue, group, again or time)
+  if not again then lib.keys.save_entry('#filling ' .. queue .. ' ' .. group, { expires = time, held_until = time }) end
+end
+
+local function stop_filling(group)
+  local name, resting = '#filling ' .. queue .. ' ' .. group, key('resting', queue)
+  local entry = lib.keys.entry(name)
+  if not (entry and entry.held_until) then return end
+  if lib.zsets.score(resting, group) == entry.held_until then call('ZREM', resting, group) end
+  lib.keys.save_entry(name, { expires = entry.expires })
 end
 
 local function list_as_running(first, ids)
@@ -176,12 +195,15 @@ local function take(jobs, count, group)
   calls_made, rate_room = calls_made + 1, rate_room - count
 end
 
--- Returns false if the group's rate or hold lets nothing start.
+-- Returns false if the group must rest: for its rate, a hold, or its call to fill.
 local function start_or_gather(ready, group)
   if ready.held_until then return pass_held(ready, group) end
   local bulk, jobs, time = bulk_of(ready[1]), ready, nil
   if bulk then jobs, time = filled(ready, bulk[1], bulk[2]) end
-  if not jobs then
+  if not jobs and lib.bulk_kinds.is_ordered(queue, group) then
+    fill_in_place(group, time)
+    return false
+  elseif not jobs then
     gather(ready, group, time)
     return true
   end
@@ -200,6 +222,7 @@ local function take_turn(group, share)
     free = limits.group_concurrency - slots_used + lib.running_calls.extra_jobs(queue, 'calls ' .. group)
   end
   if free <= 0 then return false end
+  if group ~= '' and any_resting then stop_filling(group) end
   for _, jobs in ipairs(calls_at_head(group, math.min(share, free))) do
     if rate_room > 0 and not start_or_gather(jobs, group) then return false end
   end

@@ -4,6 +4,10 @@ function M.of(task, group, has_slot)
   return group and task .. (has_slot and ' 1 ' or ' 0 ') .. group or task
 end
 
+function M.is_ordered(queue, group)
+  return group and group ~= '' and lib.queues.limits(queue).group_concurrency == 1
+end
+
 -- Returns the entry, which may be empty, and its name.
 function M.entry(queue, kind)
   local name = '#gathered ' .. queue .. ' ' .. kind
@@ -12,7 +16,7 @@ end
 
 -- Holds the calls that the job could join. Returns the hold's end, which all its jobs share.
 function M.hold(job, time)
-  local entry, name = M.entry(job.queue, M.of(job.record[TASK], job.metadata.group))
+  local entry, name = M.entry(job.queue, M.of(job.record[TASK], job.metadata.group, job.metadata.started))
   if (entry.held_until or 0) <= now and now < time then
     entry.held_until, entry.expires = time, math.max(entry.expires or 0, time)
     lib.keys.save_entry(name, entry)

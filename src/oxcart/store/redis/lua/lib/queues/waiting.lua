@@ -65,6 +65,18 @@ function M.unblock_if_free(job)
   M.wait_until(job, math.max(lib.jobs.due_of(job), now))
 end
 
+-- Returns the jobs' indexes, with those that have a `call_order` last, and in that order.
+local function waking_order(count, all_metadata)
+  local indexes, put_aside = {}, {}
+  for i = 1, count do
+    local list = all_metadata[i] and all_metadata[i].call_order and put_aside or indexes
+    list[#list + 1] = i
+  end
+  table.sort(put_aside, function(a, b) return all_metadata[a].call_order < all_metadata[b].call_order end)
+  for _, i in ipairs(put_aside) do indexes[#indexes + 1] = i end
+  return indexes
+end
+
 -- Makes a page of due jobs ready. Returns when the next delayed job is due.
 function M.promote(queue)
   local delayed = key('delayed', queue)
@@ -72,7 +84,7 @@ function M.promote(queue)
   call('ZREMRANGEBYRANK', delayed, 0, #ids - 1)
   local records, all_metadata = lib.records.packed(ids, queue), lib.records.metadata_of(ids)
   local alike, priority, group = {}, nil, nil
-  for i, id in ipairs(ids) do
+  for _, i in ipairs(waking_order(#ids, all_metadata)) do
     local its_priority, its_group = unpack_value(records[i])[PRIORITY], M.awaited_group(all_metadata[i])
     -- Jobs that go first are numbered up from the start of their band, so they keep their order.
     if all_metadata[i] and all_metadata[i].goes_first then its_priority = its_priority + 0.5 end
@@ -80,7 +92,7 @@ function M.promote(queue)
       M.make_due_in(group, queue, alike, priority, now)
       alike = {}
     end
-    alike[#alike + 1], priority, group = id, its_priority, its_group
+    alike[#alike + 1], priority, group = ids[i], its_priority, its_group
   end
   M.make_due_in(group, queue, alike, priority, now)
   return lib.zsets.lowest_score(delayed)
