@@ -13,7 +13,8 @@ from oxcart.store.sql.rules.jobs import is_large, load_ahead, load_job
 from oxcart.store.sql.rules.timers import clear_timer, set_timer, set_timers
 from oxcart.store.sql.transaction import Transaction
 
-_LOAD_KEYS = "SELECT json_group_object(name, body) FROM app_key WHERE name IN {rows}"
+# Not json_group_object: recent SQLite cuts its labels at a NUL, which a key may contain.
+_LOAD_KEYS = "SELECT json_group_array(json_array(name, body)) FROM app_key WHERE name IN {rows}"
 
 
 def expect_keys(tx: Transaction, names: Iterable[str]) -> None:
@@ -26,8 +27,8 @@ def load_keys(tx: Transaction, names: Iterable[str]) -> None:
         tx.keys |= dict.fromkeys(unknown)
         decode_entry = decoder_of(KeyEntry)
         for (part,) in tx.rows_for(_LOAD_KEYS, list(zip(unknown))):
-            bodies = decode(part or "{}", dict[str, str])
-            tx.keys |= {name: decode_entry(body) for name, body in bodies.items()}
+            found = decode(part or "[]", list[tuple[str, str]])
+            tx.keys |= {name: decode_entry(body) for name, body in found}
 
 
 def _load(tx: Transaction, name: str) -> KeyEntry | None:
