@@ -2,13 +2,14 @@
 
 import asyncio
 import threading
+import time
 from contextlib import suppress
 
 import pytest
 
-from oxcart import Backoff, Fail, JobFailed, StepFailed, current_job
+from oxcart import Backoff, Fail, JobFailed, SignalTimeout, StepFailed, current_job
 from oxcart.testing import sandbox
-from oxcart.worker.workflows import branches
+from oxcart.worker.workflows import branches, waker
 from tests.support.waiting import await_until
 
 
@@ -362,6 +363,115 @@ def test_a_refund_that_was_redriven_still_keeps_the_order_from_shipping(app, box
         box.advance(60)
         assert app.admin.redrive(ids=[job.id])
     assert ledger == ["ship", "refund"]
+
+
+async def test_a_step_that_ran_again_after_a_crash_does_not_keep_a_failure_from_a_redrive(app):
+    errors, began = [Fail("no")], []
+
+    async def flight():
+        await await_until(lambda: began)
+        if errors:
+            raise errors.pop()
+
+    async def hotel():
+        began.append(True)
+        if len(began) == 1:
+            await asyncio.Event().wait()
+
+    @app.task
+    async def trip() -> None:
+        await in_group(current_job().astep("flight", flight), current_job().astep("hotel", hotel))
+
+    job = await trip.aenqueue()
+    async with app.worker(grace=0):
+        await await_until(lambda: job.info().steps)
+    async with app.worker():
+        with pytest.raises(JobFailed):
+            await job.aresult(30)
+        app.admin.redrive(ids=[job.id])
+        await job.aresult(30)
+    assert len(began) == 2
+
+
+@pytest.mark.parametrize("held_by", ["a sleep", "a signal", "a child", "a retry"])
+async def test_a_branch_goes_on_while_another_branch_is_still_in_its_step(app, held_by):
+    errors, went_on, go = [OSError()], asyncio.Event(), app.signal("go", int)
+
+    def flaky():
+        if errors:
+            raise errors.pop()
+
+    async def long_step():
+        await await_until(lambda: job.info().steps)
+        await go.asend(1, 1)
+        await went_on.wait()
+
+    @app.task
+    def child() -> None: ...
+
+    async def remind():
+        match held_by:
+            case "a sleep":
+                await current_job().asleep("hold", 0.1)
+            case "a signal":
+                await current_job().areceive(go, 1)
+            case "a child":
+                await current_job().arun("hold", child.call())
+            case "a retry":
+                await current_job().astep("hold", flaky)
+        await current_job().astep("remind", tell)
+
+    async def tell():
+        went_on.set()
+
+    @app.task(backoff=Backoff(0.1))
+    async def flow() -> None:
+        await in_group(remind(), current_job().astep("long", long_step))
+
+    job = await flow.aenqueue()
+    async with app.worker():
+        await job.aresult(30)
+    assert [step.state for step in job.info().steps] == ["done"] * 3
+
+
+async def test_a_timeout_stops_the_chain_of_steps_beside_it(app):
+    go = app.signal("go", int)
+
+    async def chain():
+        for number in range(1000):
+            await current_job().astep(f"page-{number}", asyncio.sleep, 0.1)
+
+    @app.task
+    async def flow() -> None:
+        try:
+            await in_group(chain(), current_job().areceive(go, 1, timeout=0.1))
+        except* SignalTimeout:
+            await current_job().astep("give up", str)
+
+    job = await flow.aenqueue()
+    async with app.worker():
+        await job.aresult(30)
+    assert job.info().steps[-1].name == "give up"
+
+
+async def test_a_pass_that_has_used_half_its_timeout_wakes_no_branch(app, monkeypatch):
+    passes, has_checked = [], asyncio.Event()
+
+    def much_later():
+        has_checked.set()
+        return time.monotonic() + 1801
+
+    @app.task(timeout=3600)
+    async def flow() -> None:
+        passes.append(True)
+        job = current_job()
+        await in_group(job.asleep("pause", 0.1), job.astep("long", has_checked.wait))
+
+    monkeypatch.setattr(waker, "monotonic", much_later)
+    job = await flow.aenqueue()
+    async with app.worker():
+        await job.aresult(30)
+    assert len(passes) == 2
 
 
 async def test_a_branch_that_is_left_behind_is_named(app, box, monkeypatch, caplog):

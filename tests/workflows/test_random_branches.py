@@ -4,14 +4,21 @@ import asyncio
 import itertools
 import random
 from collections import Counter, defaultdict
+from contextlib import nullcontext
 from dataclasses import dataclass
 
 import pytest
 
-from oxcart import Backoff, Fail, StepFailed, current_job
+from oxcart import Backoff, Fail, SignalTimeout, Snooze, StepFailed, current_job
 from oxcart.testing import sandbox
 
-LEAVES = ("succeeds", "succeeds", "succeeds", "fails", "fails once", "sleeps")
+STEPS = (*["succeeds"] * 5, "fails", "fails once", "snoozes once", "is refused", "is interrupted")
+LEAVES = (*STEPS, "sleeps", "times out")
+SEEDS = range(100)
+
+
+class RefusedError(Exception):
+    """A branch's own error, which no step records."""
 
 
 @dataclass
@@ -20,6 +27,7 @@ class Node:
     name: str
     children: tuple = ()
     turns: int = 0
+    needs_slot: bool = False
 
     def names(self):
         return {self.name}.union(*(child.names() for child in self.children))
@@ -28,7 +36,8 @@ class Node:
 def random_tree(chance, joins, depth, numbers):
     name = f"n{next(numbers)}"
     if not depth or chance.random() < 0.25:
-        return Node(chance.choice(LEAVES), name, turns=chance.choice([0, 1, 5, 40]))
+        turns = chance.choice([0, 1, 5, 40, 300])
+        return Node(chance.choice(LEAVES), name, turns=turns, needs_slot=chance.random() < 0.5)
     kind = chance.choice(["sequence", "catch", chance.choice(joins)])
     count = 1 if kind == "catch" else chance.randint(2, 3)
     children = tuple(random_tree(chance, joins, depth - 1, numbers) for _ in range(count))
@@ -38,71 +47,111 @@ def random_tree(chance, joins, depth, numbers):
 class Trip:
     def __init__(self):
         self.calls = Counter()
-        self.caught = defaultdict(set)
+        self.passes = []
+        """For each pass, the steps whose ends the handler saw, in order."""
         self.undone = set()
         self.repeated, self.ran_after_undo = [], []
 
-    async def run(self, node):
+    async def run_pass(self, tree, slots, never_sent):
+        self._seen = []
+        self.passes.append(self._seen)
+        self._handler, self._is_interrupted = asyncio.current_task(), False
+        self._slots = asyncio.Semaphore(slots)
+        self._never_sent = never_sent
+        await self._run(Node("catch", "all", (tree,)))
+
+    async def _run(self, node):
         match node.kind:
             case "sequence":
                 for child in node.children:
-                    await self.run(child)
+                    await self._run(child)
             case "TaskGroup":
                 async with asyncio.TaskGroup() as group:
                     for child in node.children:
-                        group.create_task(self.run(child))
+                        group.create_task(self._run(child))
             case "gather":
-                await asyncio.gather(*map(self.run, node.children))
+                await asyncio.gather(*map(self._run, node.children))
             case "catch":
                 await self._catch(node)
-            case "sleeps":
-                await current_job().asleep(node.name, 0.1 + node.turns / 10)
             case _:
-                await current_job().astep(node.name, self._work, node)
+                slots = self._slots if node.needs_slot else nullcontext()
+                async with slots:
+                    await self._leaf(node)
+
+    async def _leaf(self, node):
+        job, seen, seconds = current_job(), self._seen, 0.1 + node.turns / 100
+        try:
+            if node.kind == "sleeps":
+                await job.asleep(node.name, seconds)
+            elif node.kind == "times out":
+                await job.areceive(self._never_sent, node.name, timeout=seconds)
+            else:
+                await job.astep(node.name, self._work, node)
+        except (StepFailed, SignalTimeout):
+            seen.append(node.name)
+            raise
+        seen.append(node.name)
+        if node.kind == "is refused":
+            raise RefusedError
 
     async def _catch(self, node):
         try:
-            await self.run(node.children[0])
-        except* StepFailed as group:
-            self.caught[node.name].add(tuple(failed_steps(group)))
-            await current_job().astep(f"undo-{node.name}", self.undone.update, node.names())
+            await self._run(node.children[0])
+        except* (StepFailed, SignalTimeout, RefusedError):
+            if self._is_interrupted:  # A branch's error can take the place of a cancellation.
+                self._interrupt()
+            await current_job().astep(f"undo-{node.name}", self._undo, node)
             await current_job().asleep(f"after-{node.name}", 1)
 
+    async def _undo(self, node):
+        """Its first try leaves no record."""
+        is_first = node.name not in self.undone
+        self.undone |= node.names()
+        if is_first:
+            raise Snooze(0)
+
     async def _work(self, node):
-        self.calls[node.name] += 1
-        if self.calls[node.name] > 1 + (node.kind == "fails once"):
+        if node.name in {name for seen in self.passes for name in seen}:
             self.repeated.append(node.name)
         for _ in range(node.turns):
             await asyncio.sleep(0)
         if node.name in self.undone:
             self.ran_after_undo.append(node.name)
-        if node.kind == "fails":
-            raise Fail("no")
-        if node.kind == "fails once" and self.calls[node.name] == 1:
-            raise OSError
+        self.calls[node.name] += 1
+        match node.kind, self.calls[node.name]:
+            case "fails", _:
+                raise Fail("no")
+            case "fails once", 1:
+                raise OSError
+            case "snoozes once", 1:
+                raise Snooze(0.5)
+            case "is interrupted", 1:
+                self.passes[-1] = self.passes[-1].copy()  # What it sees from now on is ignored.
+                self._interrupt()
 
-
-def failed_steps(error):
-    if isinstance(error, StepFailed):
-        return [error.step]
-    return [step for inner in error.exceptions for step in failed_steps(inner)]
+    def _interrupt(self):
+        self._is_interrupted = True
+        self._handler.cancel()
+        raise asyncio.CancelledError
 
 
 @pytest.mark.parametrize("joins", [["TaskGroup"], ["gather"], ["TaskGroup", "gather"]], ids=str)
 async def test_every_pass_takes_the_same_way(memory_app, joins):
-    trips = defaultdict(Trip)
+    trips, never_sent = defaultdict(Trip), memory_app.signal("never_sent")
 
-    @memory_app.task(backoff=Backoff(1))
+    @memory_app.task(backoff=Backoff(1, factor=1), attempts=50)
     async def travel(seed: int) -> None:
-        tree = random_tree(random.Random(seed), joins, 4, itertools.count())
-        await trips[seed].run(Node("catch", "all", (tree,)))
+        chance = random.Random(seed)
+        tree = random_tree(chance, joins, 4, itertools.count())
+        await trips[seed].run_pass(tree, chance.randint(1, 2), never_sent)
 
     with sandbox(memory_app) as box:
-        jobs = [await travel.aenqueue(seed) for seed in range(150)]
+        jobs = [await travel.aenqueue(seed) for seed in SEEDS]
         await box.aadvance(600)
         assert {job.info().state for job in jobs} == {"done"}
     for seed, trip in trips.items():
         assert trip.repeated == [], seed
-        assert all(len(errors) == 1 for errors in trip.caught.values()), seed
+        for earlier, later in itertools.pairwise(trip.passes):
+            assert later[: len(earlier)] == earlier, seed
         # `gather` lets its other branches go on.
         assert "gather" in joins or trip.ran_after_undo == [], seed

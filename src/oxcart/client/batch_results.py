@@ -4,7 +4,7 @@ For each page of calls the batch has a step that lists their ids, and for each m
 or returned something it has a step that is named by the member's id.
 """
 
-from collections.abc import AsyncIterator, Iterable, Iterator
+from collections.abc import AsyncIterator, Iterator
 from itertools import count
 from typing import Any, Generic, TypeVar
 
@@ -13,6 +13,7 @@ import msgspec
 from oxcart.client.app_context import AppContext
 from oxcart.client.info import decoded_result
 from oxcart.client.operations import Operation, not_found
+from oxcart.client.steps import read_named_steps
 from oxcart.errors import JobCancelled, JobFailed, JobNotFound, OxcartError
 from oxcart.model.ciphertext import masked, readable
 from oxcart.model.ids import SUFFIXES
@@ -99,22 +100,14 @@ class BatchResults(Generic[R_co]):
         del ids[: len(found)]
         # A duplicate has the result of the member that held its key.
         owners = {id: step.subject for id, step in steps.items() if step.joined}
-        steps |= yield from self._read_steps({*owners.values()} - {*covered})
+        steps |= yield from read_named_steps(self.id, {*owners.values()} - {*covered})
         failed = [id for id, step in steps.items() if step.state == "failed"]
         if self._with_redrives:
-            later = yield from self._read_steps(id + REDRIVEN for id in failed)
+            later = yield from read_named_steps(self.id, [id + REDRIVEN for id in failed])
             steps |= {name.removesuffix(REDRIVEN): step for name, step in later.items()}
         members = [owners.get(id, id) for id in covered]
         # A result that cannot be read raises in its turn, after those before it.
         return (self._result(id, steps[id]) if id in steps else None for id in members)
-
-    def _read_steps(self, names: Iterable[str]) -> Operation[dict[str, StoredStep]]:
-        unread, steps = list(names), dict[str, StoredStep]()
-        while unread:
-            found = yield GetNamedSteps(self.id, unread)
-            steps |= {each[0].name: each[0] for each in found if each}
-            unread = unread[len(found) :]
-        return steps
 
     def _result(self, id: str, step: StoredStep) -> Any:
         if step.state != "done":

@@ -7,13 +7,12 @@ from typing import Any
 
 import msgspec
 
-from oxcart.client.operations import (
-    Operation,
-)
+from oxcart.client.operations import Operation
 from oxcart.model.ciphertext import ENCRYPTED, is_encrypted, masked
 from oxcart.model.records import StepKind, StepState, StoredStep
 from oxcart.model.units import to_datetime, to_optional_datetime
-from oxcart.store.contract.steps import GetSteps
+from oxcart.store.contract.limits import PAGE
+from oxcart.store.contract.steps import GetNamedSteps, GetSteps
 
 
 def read_steps(job_id: str, cursor: str = "") -> Operation[list[StoredStep]]:
@@ -23,6 +22,15 @@ def read_steps(job_id: str, cursor: str = "") -> Operation[list[StoredStep]]:
         steps |= {step.name: step for step in page.steps[0]}
         if not (cursor := page.cursor):
             return list(steps.values())
+
+
+def read_named_steps(id: str, names: Iterable[str]) -> Operation[dict[str, StoredStep]]:
+    unread, steps = list(names), dict[str, StoredStep]()
+    while unread:
+        found = yield GetNamedSteps(id, unread[:PAGE])
+        steps |= {each[0].name: each[0] for each in found if each}
+        unread = unread[len(found) :]
+    return steps
 
 
 SIGNAL_PREFIX = "signal|"

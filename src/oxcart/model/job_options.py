@@ -115,8 +115,6 @@ class AttemptCounters(Struct, omit_defaults=True):
     """The timeout that is yet to be recorded is this attempt of a step, and not the job's."""
     step_timeouts: dict[str, int] = {}
     """By name, the attempts that a workflow's steps have spent on timeouts."""
-    seen_failures: tuple[int, ...] = ()
-    """The numbers of a workflow's failed steps that its branches saw, and that no step follows."""
     unknown_since: int = 0
     reservations: dict[str, Reservation] = {}
     """By limit, what the job had reserved when it was put aside."""

@@ -37,6 +37,7 @@ class Key(Value):
 
 StepKind = Literal["step", "sleep", "signal", "child", "batch"]
 StepState = Literal["waiting", "retrying", "done", "failed", "cancelled", "timed_out"]
+UNSEEN = -1
 
 
 class StoredStep(Value):
@@ -62,6 +63,9 @@ class StoredStep(Value):
     follows: tuple[int, ...] = ()
     """Opaque: the numbers of the failed steps that the handler caught just before this one."""
     secret: bool = False
+    round: int = 0
+    """When the handler got the result or failure, if the step ran beside others: 1 in the first
+    round, and UNSEEN until then."""
 
 
 class Record(Value, array_like=True, omit_defaults=False):

@@ -3,7 +3,7 @@
 import pytest
 
 from oxcart.model.plans import NewSignal, Plan
-from oxcart.model.records import Key, StoredStep
+from oxcart.model.records import UNSEEN, Key, StoredStep
 from oxcart.store.contract.consume import Suspension, Sweep
 from oxcart.store.contract.limits import PAGE
 from oxcart.store.contract.steps import GetNamedSteps, GetSteps, RecordSteps, StepWrite
@@ -51,6 +51,17 @@ def test_the_first_result_stands_and_only_the_claim_may_write(store, running):
 def test_a_result_keeps_the_workers_time_unless_that_is_in_the_future(store, running, given, kept):
     record(store, "a", "x", value="1", finished_at=store.now + given)
     assert step_of(store, "a", "x").finished_at == store.now + kept
+
+
+def test_a_step_that_has_ended_takes_a_later_round_and_nothing_else(store, running):
+    record(store, "a", "x", "signal", "waiting", subject="signal|k", round=UNSEEN)
+    record(store, "a", "x", round=1)
+    store.add_plans(signal(value="7"))
+    assert step_of(store, "a", "x").round == UNSEEN
+    for given in (3, 2):
+        [(_, stored)] = record(store, "a", "x", round=given).steps
+        assert stored == step_of(store, "a", "x")
+        assert (stored.kind, stored.value, stored.round) == ("signal", "7", 3)
 
 
 def test_a_repeated_write_adds_its_child_once(store, running):
@@ -148,7 +159,7 @@ def test_the_results_of_a_large_batch_are_removed_by_the_page(store, store_url):
 def test_every_field_of_a_step_is_kept(store, running):
     times = dict.fromkeys(("deadline", "started_at", "finished_at"), store.now)
     fields = {"number": 2, "value": "1", "subject": "s", "failures": 3, "follows": (1,), **times}
-    fields |= {"joined": True, "secret": True}
+    fields |= {"joined": True, "secret": True, "round": 4}
     assert {"name", "kind", "state", *fields} == set(StoredStep.__struct_fields__)
     record(store, "a", "x", **fields)
     assert step_of(store, "a", "x") == StoredStep("x", "step", "done", **fields)

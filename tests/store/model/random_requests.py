@@ -1,7 +1,7 @@
 """Random but well-formed parts of requests. Few names are used, so that features collide."""
 
 from oxcart.model.plans import Jobs, JobSpec, NewFlow, NewSignal, Plan
-from oxcart.model.records import Failure, Key, Limits, StoredStep, Window
+from oxcart.model.records import UNSEEN, Failure, Key, Limits, StoredStep, Window
 from oxcart.store.contract.consume import Outcome
 from oxcart.store.contract.steps import StepWrite
 
@@ -163,6 +163,7 @@ class RandomRequests:
     def step(self, id, claim, now, parents):
         kind = self.pick(["step", "sleep", "signal", "child", "child"])
         step = StoredStep(self.pick("abcdé"), kind, "waiting", self.pick([1, 1, 2]), started_at=now)
+        step.round = self.maybe(0.5, [UNSEEN, 1, 2], 0)
         write = StepWrite(id, claim, step, counters=self.maybe(0.1, ["[3]"], ""))
         if kind == "child":
             write.plan = plan = self.plan(now, parents)

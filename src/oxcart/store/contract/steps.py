@@ -40,9 +40,11 @@ class RecordSteps(Request[StepsRecorded]):
     """Store steps of a consumer's jobs. It may be repeated, and a full store serves it.
 
     A write replaces a step that has a lower number, or one that is retrying with fewer failures.
-    Otherwise the stored step stands, and its plan is not added again. A wait ends at once if its
-    signal or its child's result is there, or if its deadline has passed. Else the store ends it
-    when the signal or result comes, and adds one to the job's `wakeups`.
+    Otherwise the stored step stands, and its plan is not added again. If it is not waiting, it
+    takes the write's `round` if that is higher.
+
+    A wait ends at once if its signal or its child's result is there, or if its deadline has passed.
+    Else the store ends it when the signal or result comes, and adds one to the job's `wakeups`.
     """
 
     consumer: str

@@ -1,13 +1,14 @@
 """Keeps the branches of an async handler in an order that each later pass can repeat.
 
-A branch is an asyncio task that the handler started, as `gather` and `TaskGroup` do. Three rules
+A branch is an asyncio task that the handler started, as `gather` and `TaskGroup` do. Four rules
 apply to branches:
 
-1. The handler unwinds only when no branch can advance.
-2. Failures are raised one at a time, when no step is running, and after the steps that came before
-   them on earlier passes. So the handler always catches the same one, with the same work to undo.
-3. New work waits while recorded steps are replayed, and while a failure is on its way. So a branch
-   that the failure cancels starts nothing, on this pass or a later one.
+1. They get their results in recorded rounds (`rounds.py`), and run as far as they can between two
+   rounds. So on each pass they take locks, fail and cancel each other in the same order.
+2. A failure has a round to itself, which begins when no step is running.
+3. New work waits while rounds are replayed, and while a failure is on its way. So a branch that
+   the failure cancels starts nothing, on this pass or a later one.
+4. The handler unwinds only when no branch can advance.
 
 A crash may come while a failure waits for running steps, which leave no record. So the steps that
 the next pass finds ready to start run before a failure that the handler has not yet seen.
@@ -16,14 +17,16 @@ the next pass finds ready to start run before a failure that the handler has not
 import asyncio
 import heapq
 import logging
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextvars import ContextVar
+from functools import cached_property
 
 from msgspec import Struct
 
 from oxcart.errors import Suspended
 from oxcart.model.records import StoredStep
 from oxcart.worker.workflows.history import History
+from oxcart.worker.workflows.rounds import Rounds
 from oxcart.worker.workflows.stuck_branches import Parents, Task, advancing_branch
 
 log = logging.getLogger("oxcart.worker")
@@ -49,11 +52,10 @@ running_step: ContextVar[RunningStep | None] = ContextVar("oxcart_step", default
 
 
 class _Failure(Struct, order=True):
-    rank: tuple[float, ...]
-    step: StoredStep
-    task: Task
-    is_held: bool = True
-    was_raised: bool = False
+    at: int
+    number: int
+    name: str
+    turn: asyncio.Future[None]
 
 
 class Branches:
@@ -68,63 +70,71 @@ class Branches:
         self._depth = 1
         self._busy: set[Task] = set()
         self._stopped: dict[Task, asyncio.Future[None]] = {}
-        """The branches that are in a wait, or that wait to start or to fail."""
-        self._starting: set[Task] = set()
+        """The branches that are in a wait, or that wait for their turn."""
+        self._starting: list[asyncio.Future[None]] = []
         self._failing: list[_Failure] = []
-        """A heap of the failures that have yet to be raised."""
-        self._failed: list[_Failure] = []
+        """A heap of the failures that have no round yet."""
+        self._quiet_turns = 0
+        self._give_up_at = 0.0
         self._watcher: asyncio.Handle | None = None
 
+    @cached_property
+    def _rounds(self) -> Rounds:
+        return Rounds(self._history)
+
     def enter(self) -> Task:
-        """The current branch begins a step, or a wait's request to the store."""
+        """The current branch begins a step, or a request to the store."""
         task = _current_task()
         self._busy.add(task)
+        self._quiet_turns = 0
         if task is not self._main:
             self._note_depth(task)
         return task
 
+    def join_round(self) -> int:
+        self._history.has_rounds = True
+        return self._rounds.join(_current_task())
+
     def leave(self, task: Task, unwind: Unwind) -> None:
         self._busy.discard(task)
+        if self._history.has_rounds:
+            self._rounds.end_write(task)
         if self._stopped:
             self._watch(task.get_loop(), unwind)
 
-    async def park(self, task: Task, unwind: Unwind) -> None:
-        """Never returns: it raises Suspended once `unwind` has been called, or is cancelled."""
-        if task is self._main and not self._parents():
-            unwind()
-            raise Suspended
-        await self._stop(task, unwind)
+    async def stop(self, until: asyncio.Future[None], unwind: Unwind) -> None:
+        """Raises Suspended if `unwind` is called first."""
+        task = _current_task()
+        self._stopped[task] = until
+        self._watch(task.get_loop(), unwind)
+        try:
+            await until
+        except Suspended:
+            # Nothing may be left to await this branch, and asyncio would log its exception.
+            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            raise
+        finally:
+            del self._stopped[task]
+            self._quiet_turns = 0
 
     async def wait_to_start(self, unwind: Unwind) -> None:
-        self._starting.add(task := _current_task())
-        try:
-            await self._stop(task, unwind)
-        finally:
-            self._starting.remove(task)
+        self._starting.append(turn := _new_future())
+        self._quiet_turns = 0
+        await self.stop(turn, unwind)
 
-    async def wait_to_fail(self, task: Task, step: StoredStep, unwind: Unwind) -> None:
-        failure = _Failure(self._history.rank_of(step), step, task)
-        heapq.heappush(self._failing, failure)
-        self._failed.append(failure)
+    async def wait_to_fail(self, step: StoredStep, unwind: Unwind) -> None:
+        turn = _new_future()
+        heapq.heappush(self._failing, _Failure(step.finished_at, step.number, step.name, turn))
         self.holds_new_work = True
-        try:
-            await self._stop(task, unwind)
-        finally:
-            failure.is_held = False
-        failure.was_raised = True
+        await self.stop(turn, unwind)
 
-    def seen_failures(self) -> tuple[int, ...]:
-        """Those of which the recorded steps do not show that the handler has seen them."""
-        raised = (failure.step for failure in self._failed if failure.was_raised)
-        return tuple(step.number for step in raised if not self._history.is_followed(step))
-
-    def uncaught_failures(self) -> Iterator[StoredStep]:
-        """`gather` and `TaskGroup` pass on only the first failure of their branches."""
-        for failure in self._failed:
-            if not failure.was_raised:
-                yield failure.step
-            elif failure.task.done() and not failure.task.cancelled():
-                yield from self._history.failures_in(failure.task.exception())
+    async def wait_for_round(self, step: StoredStep, unwind: Unwind) -> None:
+        parents = self._parents()
+        if parents and _current_task() is self._main and all(task.done() for task in parents):
+            parents.clear()  # The handler is alone again, so its steps need not wait.
+        if parents:
+            self._rounds.hold(step, turn := _new_future())
+            await self.stop(turn, unwind)
 
     def occupies_loop(self) -> bool:
         """Whether the event loop is inside one of the steps. Any thread may ask."""
@@ -149,68 +159,61 @@ class Branches:
             depth, task = depth + 1, parents[task]
         self._depth = max(self._depth, depth)
 
-    async def _stop(self, task: Task, unwind: Unwind) -> None:
-        self._stopped[task] = task.get_loop().create_future()
-        self._watch(task.get_loop(), unwind)
-        try:
-            await self._stopped[task]
-        except Suspended:
-            # Nothing may be left to await this branch, and asyncio would log its exception.
-            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
-            raise
-        finally:
-            del self._stopped[task]
-
     def _watch(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
-        def check(turns: int) -> None:
-            if self._busy or not self._stopped:
-                return
-            if turns == SETTLING_TURNS * self._depth:
-                self._advance(loop, unwind)
-            elif self._has_a_turn_to_give() or not (
-                other := advancing_branch(self._main, self._parents(), self._stopped)
-            ):
-                self._watcher = loop.call_soon(check, turns + 1)
-            elif loop.time() > give_up_at:
-                _warn_of(other)
-                self._advance(loop, unwind)
-            else:
-                self._watcher = loop.call_later(CHECK_EVERY, check, 0)
+        self._give_up_at = loop.time() + PATIENCE
+        if not self._watcher:
+            self._watcher = loop.call_soon(self._check, loop, unwind)
 
-        if self._watcher:
-            self._watcher.cancel()
-        give_up_at = loop.time() + PATIENCE
-        self._watcher = loop.call_soon(check, 0)
+    def _check(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
+        self._watcher = None
+        has_round = self._rounds.is_next_complete()
+        if not has_round and (self._busy or not self._stopped):
+            return
+        other = None
+        if not (has_round or self._has_a_turn_to_give()):
+            other = advancing_branch(self._main, self._parents(), self._stopped)
+        if other and loop.time() < self._give_up_at:
+            self._quiet_turns = 0
+            self._watcher = loop.call_later(CHECK_EVERY, self._check, loop, unwind)
+        elif self._quiet_turns < SETTLING_TURNS * self._depth:
+            self._quiet_turns += 1
+            self._watcher = loop.call_soon(self._check, loop, unwind)
+        else:
+            if other:
+                _warn_of(other)
+            self._advance(loop, unwind)
 
     def _next_failure(self) -> _Failure | None:
-        while self._failing and not self._failing[0].is_held:
+        while self._failing and self._failing[0].turn.done():
             heapq.heappop(self._failing)
         return self._failing[0] if self._failing else None
 
-    def _waits_for_resumed_steps(self, failure: _Failure) -> bool:
-        return self._may_resume_steps and not self._history.was_seen(failure.step)
-
     def _has_a_turn_to_give(self) -> bool:
-        if failure := self._next_failure():
-            is_replayed = self._history.is_replayed_up_to(failure.step)
-            return is_replayed and not self._waits_for_resumed_steps(failure)
+        """Whether a failure or new work can go next, whatever the other branches are doing."""
+        if self._next_failure():
+            return not self._may_resume_steps and self._history.is_replayed()
         return bool(self._starting) and self._history.is_replayed()
 
     def _advance(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
         failure = self._next_failure()
-        if not (failure or self._starting):
+        if not self._rounds.is_next_complete():
+            self._history.skip_unreached()  # Any that are left were removed by a deploy.
+        if self._rounds.next_round():
+            turns = self._rounds.take_next()
+        elif failure and not self._may_resume_steps:
+            turns = [failure.turn]
+        elif failure or self._starting:
+            turns, self._starting = self._starting, []
+            self.holds_new_work, self._may_resume_steps = failure is not None, False
+        elif any(until.done() for until in self._stopped.values()):
+            turns = []  # That branch has just been woken or cancelled, and has yet to run.
+        else:
             unwind()
             return
-        if not self._has_a_turn_to_give():
-            self._history.skip_unreached()  # As when a deploy has removed a step.
-        if failure and not self._waits_for_resumed_steps(failure):
-            tasks = [failure.task]
-        else:
-            tasks = [task for task in self._stopped if task in self._starting]
-            self.holds_new_work, self._may_resume_steps = failure is not None, False
-        for task in tasks:
-            if not self._stopped[task].done():
-                self._stopped[task].set_result(None)
+        for turn in turns:
+            if not turn.done():
+                turn.set_result(None)
+        self._quiet_turns = 0
         self._watch(loop, unwind)
 
 
@@ -218,6 +221,10 @@ def _current_task() -> Task:
     task = asyncio.current_task()
     assert task
     return task
+
+
+def _new_future() -> asyncio.Future[None]:
+    return asyncio.get_running_loop().create_future()
 
 
 def _warn_of(task: Task) -> None:

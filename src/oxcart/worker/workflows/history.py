@@ -16,20 +16,22 @@ MAX_NAME_LENGTH = 401
 
 class History:
     def __init__(self, steps: list[StoredStep], claim: ClaimedJob) -> None:
+        self.has_rounds = False
+        self.last_round = 0
+        """Of the earlier passes."""
         self._steps: dict[str, StoredStep] = {}
         self._bytes = self._last_number = 0
         self._used: set[str] = set()
         self._cleared: set[int] = set()
         """The numbers of the failures that a redrive has cleared."""
-        self._followers: dict[int, int] = {}
-        """From the number of a failure to that of the first step that began after it."""
+        self._followed: set[int] = set()
+        """The numbers of the failures that the handler saw before it began another step."""
         self._unfollowed: list[int] = []
-        self._seen: frozenset[int] = frozenset()
         self._raised: dict[int, tuple[BaseException, StoredStep]] = {}
         self._unreached: list[StoredStep] = []
-        """What earlier passes recorded and this one has yet to reach, the latest first."""
+        """What earlier passes recorded and this one has yet to reach, the last round first."""
         if steps:
-            self._load(sorted(steps, key=lambda step: step.number, reverse=True), claim)
+            self._load(steps, claim)
         self._count = len(self._steps)
 
     def use(self, name: str, kind: StepKind) -> StoredStep | None:
@@ -57,6 +59,12 @@ class History:
             )
         return step
 
+    def allow_reuse(self, name: str) -> None:
+        self._used.remove(name)
+
+    def step_named(self, name: str) -> StoredStep:
+        return self._steps[name]
+
     def is_cleared(self, step: StoredStep) -> bool:
         return step.number in self._cleared
 
@@ -65,30 +73,15 @@ class History:
         step = self._steps.get(name) if isinstance(name, str) else None
         return step is None or step.state == "retrying" or self.is_cleared(step)
 
-    def is_replayed(self, before: float = math.inf) -> bool:
-        """Whether this pass has reached the recorded steps, or those with a number below this."""
+    def is_replayed(self, round: float = math.inf) -> bool:
+        """Whether this pass has reached the recorded steps, or those up to this round."""
         unreached = self._unreached
         while unreached and unreached[-1].name in self._used:
             unreached.pop()
-        return not unreached or unreached[-1].number >= before
-
-    def is_replayed_up_to(self, failure: StoredStep) -> bool:
-        return self.is_replayed(self._followers.get(failure.number, math.inf))
+        return not unreached or _replay_order(unreached[-1]) > round
 
     def skip_unreached(self) -> None:
         self._unreached.clear()
-
-    def is_followed(self, failure: StoredStep) -> bool:
-        return failure.number in self._followers
-
-    def was_seen(self, failure: StoredStep) -> bool:
-        """Whether the handler is known to have got this failure before."""
-        return self.is_followed(failure) or failure.number in self._seen
-
-    def rank_of(self, failure: StoredStep) -> tuple[float, ...]:
-        """Sorts failures into the order in which the handler first saw them."""
-        follower = self._followers.get(failure.number, math.inf)
-        return follower, not self.was_seen(failure), failure.finished_at, failure.number
 
     def begin(self, name: str, kind: StepKind, now: int) -> StoredStep:
         """A step that is not recorded yet, or that replaces a cleared failure."""
@@ -105,7 +98,7 @@ class History:
         if cleared := self._steps.get(name):
             step.follows = cleared.follows
         if self._unfollowed:
-            self._followers |= dict.fromkeys(self._unfollowed, step.number)
+            self._followed.update(self._unfollowed)
             step.follows, self._unfollowed = (*step.follows, *self._unfollowed), []
         return step
 
@@ -123,13 +116,18 @@ class History:
             self._cleared.discard(old.number)
         self._bytes += _size_of(step)
         self._steps[step.name] = step
+        if step.round:
+            self.has_rounds = True
 
     def raising(self, error: Exception, step: StoredStep) -> Exception:
         """Remember which step's recorded failure this error reports, and return the error."""
         self._raised[id(error)] = error, step
-        if step.number not in self._followers:
-            self._unfollowed.append(step.number)
         return error
+
+    def note_seen(self, failure: StoredStep) -> None:
+        """The handler is getting this failure, so a step that begins now may make up for it."""
+        if failure.number not in self._followed:
+            self._unfollowed.append(failure.number)
 
     def failures_in(self, error: BaseException | None) -> list[StoredStep]:
         """The recorded failures that this error reports."""
@@ -137,19 +135,23 @@ class History:
 
     def to_clear(self, failures: list[StoredStep]) -> tuple[int, ...]:
         """What a redrive starts afresh: not the failures that a later step may have undone."""
-        escaped = {step.number for step in failures} - self._followers.keys()
+        escaped = {step.number for step in failures} - self._followed
         retrying = {step.number for step in self._steps.values() if step.state == "retrying"}
         return tuple(sorted(self._cleared | escaped | retrying))
 
-    def _load(self, latest_first: list[StoredStep], claim: ClaimedJob) -> None:
-        for step in latest_first:
+    def _load(self, steps: list[StoredStep], claim: ClaimedJob) -> None:
+        for step in steps:
             self.add(step)
-            if step.follows:
-                self._followers |= dict.fromkeys(step.follows, step.number)
-        self._last_number = latest_first[0].number
-        self._cleared = set(claim.metadata.escaped).intersection(s.number for s in latest_first)
-        self._seen = frozenset(claim.counters.seen_failures)
-        self._unreached = [step for step in latest_first if not self.is_new_work(step.name)]
+            self._followed.update(step.follows)
+        self._last_number = max(step.number for step in steps)
+        self.last_round = max(0, *(step.round for step in steps))
+        self._cleared = set(claim.metadata.escaped).intersection(step.number for step in steps)
+        replayed = (step for step in steps if not self.is_new_work(step.name))
+        self._unreached = sorted(replayed, key=_replay_order, reverse=True)
+
+
+def _replay_order(step: StoredStep) -> float:
+    return step.round if step.round > 0 else math.inf
 
 
 def _size_of(step: StoredStep) -> int:

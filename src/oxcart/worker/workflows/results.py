@@ -9,7 +9,14 @@ from weakref import WeakKeyDictionary
 
 from msgspec import Struct
 
-from oxcart.errors import WorkflowError
+from oxcart.errors import (
+    ClaimLost,
+    ConfigError,
+    InvalidValue,
+    MissingKey,
+    StoreError,
+    WorkflowError,
+)
 from oxcart.model.records import StoredStep
 from oxcart.registry.codec import CODING_ERRORS, Codec, codec_for, describe
 from oxcart.registry.signature import bound_class, is_secret, resolved_annotation
@@ -19,6 +26,9 @@ if TYPE_CHECKING:
     from oxcart.worker.execution.attempt import Attempt
 
 SUBJECT = "its result"
+MISUSE = (WorkflowError, ConfigError, InvalidValue, ClaimLost, MissingKey, StoreError)
+"""These end the job even if the handler catches everything, since it might take them for a
+step's failure and make up for work that was done."""
 
 
 class Pending(NamedTuple):

@@ -7,7 +7,7 @@ from oxcart.client.client import Client
 from oxcart.client.group_commit import GroupCommit
 from oxcart.client.operations import Operation
 from oxcart.client.plans import PAGE_BYTES, size_of
-from oxcart.client.steps import read_steps
+from oxcart.client.steps import read_named_steps, read_steps
 from oxcart.client.thread_group_commit import ThreadGroupCommit
 from oxcart.errors import ClaimLost, WorkflowError
 from oxcart.model.records import StoredStep
@@ -45,6 +45,9 @@ class StepStore:
                 return found[id] + rest
             if id in found:
                 return found[id]
+
+    async def read_named(self, id: str, names: list[str]) -> list[StoredStep]:
+        return list((await self._client.arun(read_named_steps(id, names))).values())
 
     def update(self, update: ProgressUpdate) -> None:
         self._client.store.send(Exchange(self._consumer, [update]))

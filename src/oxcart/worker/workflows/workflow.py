@@ -8,28 +8,27 @@ from typing import TYPE_CHECKING, Any
 from msgspec.structs import replace
 
 from oxcart.errors import (
-    ClaimLost,
     ConfigError,
     InvalidValue,
     MissingKey,
     Snooze,
-    StoreError,
     Suspended,
     WorkflowError,
     unwrapped,
 )
 from oxcart.model.ciphertext import readable
 from oxcart.model.job_options import AttemptCounters, to_json
-from oxcart.model.records import StoredStep
+from oxcart.model.records import UNSEEN, StoredStep
 from oxcart.store.contract.consume import Outcome, ProgressUpdate, Suspension
 from oxcart.store.contract.steps import StepWrite
 from oxcart.tasks.steps import CallFunction, Receive, RunChild, Sleep, StepRequest
 from oxcart.worker.claims import outcomes
 from oxcart.worker.claims.failures import describe_failure
+from oxcart.worker.workflows.branch_waits import BranchWaits
 from oxcart.worker.workflows.branches import Branches, running_step
 from oxcart.worker.workflows.function_steps import call_function
 from oxcart.worker.workflows.history import History
-from oxcart.worker.workflows.results import Pending
+from oxcart.worker.workflows.results import MISUSE, Pending
 from oxcart.worker.workflows.step_io import StepIO, run_blocking
 from oxcart.worker.workflows.step_store import Answers
 from oxcart.worker.workflows.waiting_steps import receive, run_child, sleep
@@ -43,9 +42,6 @@ STEPS: dict[type, Callable[["Workflow", StepIO, Any], Coroutine[Any, Any, Any]]]
     Receive: receive,
     RunChild: run_child,
 }
-MISUSE = (WorkflowError, ConfigError, InvalidValue, ClaimLost, MissingKey, StoreError)
-"""These end the job even if the handler catches everything, since it might take them for a
-step's failure and make up for work that was done."""
 
 
 class Workflow:
@@ -57,19 +53,18 @@ class Workflow:
         """The steps whose functions are running, with the attempts that each has spent."""
         self.is_unwinding = False
         self.misuse: Exception | None = None
+        self.pending: dict[str, Pending] = {}
+        self.branches = Branches(attempt.runs_in, lambda: attempt.branches, self.history)
         self._worker = worker
-        self._pending: list[Pending] = []
-        self._branches = Branches(attempt.runs_in, lambda: attempt.branches, self.history)
+        self._branch_waits: BranchWaits | None = None
         if attempt.definition.is_async and attempt.rules.timeout is not None:
             worker.steps.blocked_loop.add(self)
 
     @property
     def retried_error(self) -> BaseException | None:
         """What a step raised on this pass, if the job waits to try that step again."""
-        return next(
-            (each.error for each in self._pending if each.step.state == "retrying" and each.error),
-            None,
-        )
+        pending = self.pending.values()
+        return next((error for step, error in pending if step.state == "retrying" and error), None)
 
     def perform(self, request: StepRequest) -> Any:
         if asyncio._get_running_loop():
@@ -81,43 +76,48 @@ class Workflow:
         try:
             result = run_blocking(step)
         except MISUSE as error:
-            raise self._give_up(error, request.name) from error
+            raise self.give_up(error, request.name) from error
+        except Exception as error:
+            for failure in self.history.failures_in(error):
+                self.history.note_seen(failure)
+            raise
         if type(result) is not Pending:
             return result
-        self._pending.append(result)
-        raise self._unwind()
+        self.pending[request.name] = result
+        raise self.unwind()
 
     async def aperform(self, request: StepRequest) -> Any:
-        branches = self._branches
-        if branches.holds_new_work and self._is_new_beside_branches(request):
-            await branches.wait_to_start(self._unwind)
-        step, branch = self._begin(request, self._worker.async_io), branches.enter()
-        try:
+        branches = self.branches
+        while True:
+            if branches.holds_new_work and self._is_new_beside_branches(request):
+                await branches.wait_to_start(self.unwind)
+            step, branch = self._begin(request, self._worker.async_io), branches.enter()
             try:
-                result = await step
-            finally:
-                branches.leave(branch, self._unwind)
-        except MISUSE as error:
-            raise self._give_up(error, request.name) from error
-        except Exception as error:
-            if self._has_branches() and (failures := self.history.failures_in(error)):
-                await branches.wait_to_fail(branch, failures[0], self._unwind)
-            raise
-        if type(result) is not Pending:
-            return result
-        if self.is_unwinding:
-            raise Suspended
-        self._pending.append(result)
-        try:
-            await branches.park(branch, self._unwind)
-        except asyncio.CancelledError:
-            if not self.is_unwinding:
-                self._pending.remove(result)
-            raise
+                try:
+                    result = await step
+                finally:
+                    branches.leave(branch, self.unwind)
+            except MISUSE as error:
+                raise self.give_up(error, request.name) from error
+            except Exception as error:
+                for failure in self.history.failures_in(error):
+                    await self._waits().wait_to_raise(failure, branch)
+                    self.history.note_seen(failure)
+                raise
+            if type(result) is not Pending:
+                if self.history.has_rounds:
+                    await self._waits().wait_for_round(self.history.step_named(request.name))
+                return result
+            if self.is_unwinding:
+                raise Suspended
+            self.pending[request.name] = result
+            if not self.attempt.branches:
+                raise self.unwind()
+            await self._waits().park(result.step)
 
     def forbid(self, rule: str) -> None:
         error = WorkflowError(rule)
-        raise self._give_up(error, "") from error
+        raise self.give_up(error, "") from error
 
     def forbid_in_step(self, what: str) -> None:
         if (step := running_step.get()) and step.job == self.attempt.id:
@@ -126,6 +126,18 @@ class Workflow:
                 "move it out to the handler"
             )
 
+    def unwind(self) -> Suspended:
+        self.is_unwinding = True
+        if asyncio._get_running_loop():
+            self.branches.release()
+        return Suspended()
+
+    def give_up(self, error: Exception, step: str) -> Suspended:
+        if isinstance(error, ConfigError | InvalidValue):
+            error = WorkflowError(f"in the step {step!r:.500}: {error}")
+        self.misuse = self.misuse or error
+        return self.unwind()
+
     def require_running(self) -> None:
         if self.is_unwinding or self.attempt.finished or self.attempt.interruption:
             raise Suspended
@@ -133,6 +145,8 @@ class Workflow:
     def write(self, step: StoredStep) -> StepWrite:
         claim = self.attempt.claim
         write = StepWrite(claim.id, claim.token, step)
+        if self.attempt.branches is not None and asyncio._get_running_loop():
+            step.round = self.branches.join_round() if step.state == "done" else UNSEEN
         if claim.metadata.counters and (counters := outcomes.after_progress(claim.counters)):
             write.counters = self._count(counters)
         return write
@@ -170,7 +184,7 @@ class Workflow:
         """Another thread asks this. A job that is only kept waiting by another is not to blame."""
         attempt = self.attempt
         deadline = attempt.began + (attempt.rules.timeout or 0) / 1000
-        return bool(self.running) and monotonic() > deadline and self._branches.occupies_loop()
+        return bool(self.running) and monotonic() > deadline and self.branches.occupies_loop()
 
     def report_timeout(self) -> None:
         if update := self.time_out():
@@ -181,9 +195,9 @@ class Workflow:
             self.attempt.handoff = None
         if self.attempt.definition.is_async:
             self._worker.steps.blocked_loop.discard(self)
-            self._branches.close()
-            if self.attempt.branches is not None and (seen := self._branches.seen_failures()):
-                self._count(replace(self.attempt.claim.counters, seen_failures=seen))
+            self.branches.close()
+            if self._branch_waits:
+                self._branch_waits.close()
 
     def outcome(self, error: BaseException | None) -> Outcome | None:
         """None if the pass ended as any other attempt might."""
@@ -204,15 +218,21 @@ class Workflow:
             return None
         # Another attempt would only meet the same recorded failure.
         outcome = outcomes.dead(claim, rules, *describe_failure(unwrapped(error), secrets))
-        outcome.escaped = self.history.to_clear([*failures, *self._branches.uncaught_failures()])
+        if self._branch_waits:
+            failures += self._branch_waits.uncaught_failures()
+        outcome.escaped = self.history.to_clear(failures)
         return outcome
 
-    def _has_branches(self) -> bool:
-        return bool(self.attempt.branches) and not (self.is_unwinding or self.attempt.finished)
-
     def _is_new_beside_branches(self, request: StepRequest) -> bool:
-        is_nested = running_step.get() is not None
-        return self._has_branches() and not is_nested and self.history.is_new_work(request.name)
+        if self.is_unwinding or self.attempt.finished or running_step.get():
+            return False  # The step is about to be refused.
+        return bool(self.attempt.branches) and self.history.is_new_work(request.name)
+
+    def _waits(self) -> BranchWaits:
+        """Made on first use, since most handlers have no branches."""
+        if self._branch_waits is None:
+            self._branch_waits = BranchWaits(self, self._worker.async_io, self._worker.steps)
+        return self._branch_waits
 
     def _begin(self, request: StepRequest, io: StepIO) -> Coroutine[Any, Any, Any]:
         if running_step.get():
@@ -225,21 +245,10 @@ class Workflow:
         self.attempt.claim = replace(claim, metadata=replace(claim.metadata, counters=text))
         return text
 
-    def _unwind(self) -> Suspended:
-        self.is_unwinding = True
-        if asyncio._get_running_loop():
-            self._branches.release()
-        return Suspended()
-
-    def _give_up(self, error: Exception, step: str) -> Suspended:
-        if isinstance(error, ConfigError | InvalidValue):
-            error = WorkflowError(f"in the step {step!r:.500}: {error}")
-        self.misuse = self.misuse or error
-        return self._unwind()
-
     def _suspension(self) -> Outcome:
         attempt, claim = self.attempt, self.attempt.claim
-        for _, error in self._pending:
+        pending = self.pending.values()
+        for _, error in pending:
             if isinstance(error, Snooze):
                 return outcomes.after_exception(
                     claim, attempt.rules, error, attempt.store_time(), []
@@ -247,7 +256,7 @@ class Workflow:
         outcome = outcomes.snoozed(claim, 0)
         outcome.suspension = Suspension(
             claim.metadata.wakeups,
-            min(filter(None, (step.deadline for step, _ in self._pending)), default=0),
-            keeps_slot=any(step.state == "retrying" for step, _ in self._pending),
+            min(filter(None, (step.deadline for step, _ in pending)), default=0),
+            keeps_slot=any(step.state == "retrying" for step, _ in pending),
         )
         return outcome

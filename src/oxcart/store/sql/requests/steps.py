@@ -107,6 +107,13 @@ def _end_if_due(tx: Transaction, step: StoredStep) -> bool:
     return is_due
 
 
+def _take_round(old: StoredStep, new: StoredStep) -> bool:
+    is_later = old.state != "waiting" and new.round > old.round
+    if is_later:
+        old.round = new.round
+    return is_later
+
+
 def _store_step(
     tx: Transaction, queue: str, write: StepWrite, old: StoredStep | None
 ) -> StoredStep:
@@ -176,7 +183,8 @@ def record_steps(tx: Transaction, request: RecordSteps) -> StepsRecorded:
         if queue is None:
             reply.refused.append(write.id)
         elif old and not _is_replaced(old, write.step):
-            if _end_if_due(tx, old):
+            has_new_round = _take_round(old, write.step)
+            if _end_if_due(tx, old) or has_new_round:
                 save_step(tx, write.id, old)
             reply.steps.append((index, replace(old)))
         elif write.plan and _is_circular(tx, load_job(tx, write.id), write.plan):

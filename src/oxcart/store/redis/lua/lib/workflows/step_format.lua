@@ -6,8 +6,10 @@ function M.encode(step)
     step.kind, step.state, step.number or false, step.started_at or false, step.finished_at or false,
     step.value or false, step.subject or false, step.deadline or false,
   }
-  if step.failures or step.secret or step.joined or step.follows then
-    values[9] = { failures = step.failures, secret = step.secret, joined = step.joined, follows = step.follows }
+  if step.failures or step.secret or step.joined or step.follows or step.round then
+    values[9] = {
+      failures = step.failures, secret = step.secret, joined = step.joined, follows = step.follows, round = step.round,
+    }
   end
   return pack(values)
 end

@@ -17,6 +17,12 @@ local function end_if_due(id, step)
   return true
 end
 
+local function take_round(old, new)
+  local is_later = old.state ~= 'waiting' and (new.round or 0) > (old.round or 0)
+  if is_later then old.round = new.round end
+  return is_later
+end
+
 local function begin_wait(write)
   local step = write.step
   local state, value
@@ -54,7 +60,8 @@ end
 function M.record(reply, index, write)
   local old, plan = lib.steps.load(write.id, write.step.name), write.plan
   if old and not is_replaced(old, write.step) then
-    if end_if_due(write.id, old) then lib.steps.save(write.id, old) end
+    local has_new_round = take_round(old, write.step)
+    if end_if_due(write.id, old) or has_new_round then lib.steps.save(write.id, old) end
     return append(reply.steps, { index, old })
   end
   if plan and lib.children.is_circular(write.id, plan) then
