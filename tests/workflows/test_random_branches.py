@@ -71,12 +71,24 @@ class Trip:
                         group.create_task(self._run(child))
             case "gather":
                 await asyncio.gather(*map(self._run, node.children))
+            case "race":
+                await self._race(node)
             case "catch":
                 await self._catch(node)
             case _:
                 slots = self._slots if node.needs_slot else nullcontext()
                 async with slots:
                     await self._leaf(node)
+
+    async def _race(self, node):
+        tasks = [asyncio.create_task(self._run(child)) for child in node.children]
+        try:
+            await asyncio.wait(tasks, return_when=asyncio.FIRST_COMPLETED)
+            next(task for task in tasks if task.done()).result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            await asyncio.wait(tasks)
 
     async def _leaf(self, node):
         job, seen, seconds = current_job(), self._seen, 0.1 + node.turns / 100
@@ -135,7 +147,9 @@ class Trip:
         raise asyncio.CancelledError
 
 
-@pytest.mark.parametrize("joins", [["TaskGroup"], ["gather"], ["TaskGroup", "gather"]], ids=str)
+@pytest.mark.parametrize(
+    "joins", [["TaskGroup"], ["gather"], ["race"], ["TaskGroup", "gather", "race"]], ids=str
+)
 async def test_every_pass_takes_the_same_way(memory_app, joins):
     trips, never_sent = defaultdict(Trip), memory_app.signal("never_sent")
 
