@@ -126,6 +126,22 @@ async def test_splitting_a_groups_call_keeps_the_order_of_its_jobs(memory_app):
     assert written == [0, 1, 2, 3, 4, 6, 7, 8, 9]
 
 
+async def test_a_groups_call_that_snoozes_for_no_time_comes_back_in_order(app):
+    calls = []
+    app.queue("default", group_concurrency=1)
+
+    @app.bulk_task(size=5)
+    async def write(items: list[int]) -> None:
+        calls.append(items)
+        if len(calls) == 1:
+            raise Snooze(0)
+
+    await app.aenqueue_many(write.using(group="g").call(n) for n in range(10))
+    async with app.worker():
+        await await_until(lambda: sum(map(len, calls)) == 15)
+    assert [item for call in calls[1:] for item in call] == list(range(10))
+
+
 CRASHER = """
 import os
 from oxcart import App

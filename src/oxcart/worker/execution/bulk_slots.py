@@ -102,9 +102,11 @@ class BulkSlots:
             return self._put_aside(slot, error)
         if error is None and not why:
             error = _misfit(call, value)
-        if why in ("stop", "restart") or (error and isinstance(unwrapped(error), Retry | Snooze)):
+        if why in ("stop", "restart"):
             # Each job goes back to the front of its queue, so the last goes first.
             self._end(list(reversed(slot.jobs.values())), slot, error, why)
+        elif error and isinstance(unwrapped(error), Retry | Snooze):
+            self._end(list(slot.jobs.values()), slot, error, why)
         elif why == "cancel" or (error and not why and isinstance(unwrapped(error), Stop)):
             self._end(jobs, slot, error, why)
         elif why or error is not None:
