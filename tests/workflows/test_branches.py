@@ -386,7 +386,7 @@ async def test_a_step_that_ran_again_after_a_crash_does_not_keep_a_failure_from_
     async with app.worker(grace=0):
         await await_until(lambda: job.info().steps)
     async with app.worker():
-        with pytest.raises(JobFailed):
+        with pytest.raises(JobFailed, match="StepFailed: the step 'flight' failed"):
             await job.aresult(30)
         app.admin.redrive(ids=[job.id])
         await job.aresult(30)
@@ -472,6 +472,73 @@ async def test_a_pass_that_has_used_half_its_timeout_wakes_no_branch(app, monkey
     async with app.worker():
         await job.aresult(30)
     assert len(passes) == 2
+
+
+async def test_waits_that_end_while_no_worker_runs_are_seen_one_by_one_in_order(app):
+    seen, go = [], app.signal("go", int)
+
+    @app.task
+    async def flow() -> None:
+        waits = [asyncio.create_task(current_job().areceive(go, key)) for key in range(3)]
+        done, _ = await asyncio.wait(waits, return_when=asyncio.FIRST_COMPLETED)
+        seen.append([wait.result() for wait in done])
+        await current_job().asleep("pause", 0.01)
+
+    job = await flow.aenqueue()
+    async with app.worker():
+        await await_until(lambda: job.info().state == "blocked")
+    for key in (1, 2, 0):
+        await go.asend(key, key)
+        next_millisecond = time.time() + 0.002
+        await await_until(lambda: time.time() > next_millisecond)  # noqa: B023
+    async with app.worker():
+        await job.aresult(30)
+    assert seen
+    assert all(results == [1] for results in seen)
+
+
+async def test_a_pool_of_branches_on_a_queue_is_suspended_without_delay(app, box, caplog):
+    done = []
+
+    @app.task
+    async def flow() -> None:
+        items = asyncio.Queue()
+
+        async def work():
+            while True:
+                item = await items.get()
+                await current_job().asleep(f"pause-{item}", 1)
+                await current_job().astep(f"work-{item}", done.append, item)
+                items.task_done()
+
+        for item in range(5):
+            items.put_nowait(item)
+        pool = [asyncio.create_task(work()) for _ in range(2)]
+        await items.join()
+        for task in pool:
+            task.cancel()
+
+    job = await flow.aenqueue()
+    await box.aadvance(5)
+    assert (job.info().state, sorted(done)) == ("done", list(range(5)))
+    assert "outside any step" not in caplog.text
+    assert job.info().errors == []
+
+
+async def test_misuse_in_a_branch_ends_a_handler_that_waits_for_something_else(app, box):
+    async def twice():
+        for _ in range(2):
+            await current_job().astep("same", str)
+
+    @app.task
+    async def flow() -> None:
+        background = asyncio.create_task(twice())
+        await asyncio.Event().wait()
+        await background
+
+    job = await flow.aenqueue()
+    await box.adrain()
+    assert "used twice" in job.info().errors[-1].message
 
 
 async def test_a_branch_that_is_left_behind_is_named(app, box, monkeypatch, caplog):

@@ -47,7 +47,8 @@ class BranchWaits:
             if step.state != "done":
                 await self._branches.wait_to_fail(step, workflow.unwind)
             elif self._branches.holds_new_work:
-                await self._branches.wait_to_start(workflow.unwind)
+                ended_at = step.deadline if step.kind == "sleep" else step.finished_at
+                await self._branches.wait_to_start(workflow.unwind, ended_at)
             step = await self._record_round(step)
         if step.round:
             workflow.require_running()
@@ -58,8 +59,8 @@ class BranchWaits:
         for branch, unraised in self._failures.items():
             if unraised:
                 yield unraised
-            elif branch.done() and not branch.cancelled():
-                yield from self._workflow.history.failures_in(branch.exception())
+            elif branch.done() and not branch.cancelled() and (error := branch.exception()):
+                yield from self._workflow.history.failures_in(error)
 
     def close(self) -> None:
         self._waker.close()
@@ -70,7 +71,8 @@ class BranchWaits:
         workflow, branch = self._workflow, self._branches.enter()
         try:
             write = workflow.write(replace(step, value=""))  # The stored value stands.
-            write.step.round = self._branches.join_round()
+            # Two signals never tie. Children share rounds, since a job may have thousands.
+            write.step.round = self._branches.join_round(is_alone=step.kind != "child")
             return await workflow.record(self._io, write)
         except MISUSE as error:
             raise workflow.give_up(error, step.name) from error

@@ -20,6 +20,7 @@ import logging
 from collections.abc import Callable
 from contextvars import ContextVar
 from functools import cached_property
+from operator import itemgetter
 
 from msgspec import Struct
 
@@ -27,7 +28,13 @@ from oxcart.errors import Suspended
 from oxcart.model.records import StoredStep
 from oxcart.worker.workflows.history import History
 from oxcart.worker.workflows.rounds import Rounds
-from oxcart.worker.workflows.stuck_branches import Parents, Task, advancing_branch
+from oxcart.worker.workflows.stuck_branches import (
+    Parents,
+    Task,
+    advancing_branch,
+    left_waiting,
+    waiting_function,
+)
 
 log = logging.getLogger("oxcart.worker")
 
@@ -71,7 +78,7 @@ class Branches:
         self._busy: set[Task] = set()
         self._stopped: dict[Task, asyncio.Future[None]] = {}
         """The branches that are in a wait, or that wait for their turn."""
-        self._starting: list[asyncio.Future[None]] = []
+        self._starting: list[tuple[int, asyncio.Future[None]]] = []
         self._failing: list[_Failure] = []
         """A heap of the failures that have no round yet."""
         self._quiet_turns = 0
@@ -91,9 +98,9 @@ class Branches:
             self._note_depth(task)
         return task
 
-    def join_round(self) -> int:
+    def join_round(self, *, is_alone: bool = False) -> int:
         self._history.has_rounds = True
-        return self._rounds.join(_current_task())
+        return self._rounds.join(_current_task(), is_alone=is_alone)
 
     def leave(self, task: Task, unwind: Unwind) -> None:
         self._busy.discard(task)
@@ -109,16 +116,13 @@ class Branches:
         self._watch(task.get_loop(), unwind)
         try:
             await until
-        except Suspended:
-            # Nothing may be left to await this branch, and asyncio would log its exception.
-            task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
-            raise
         finally:
             del self._stopped[task]
             self._quiet_turns = 0
 
-    async def wait_to_start(self, unwind: Unwind) -> None:
-        self._starting.append(turn := _new_future())
+    async def wait_to_start(self, unwind: Unwind, ended_at: int = 0) -> None:
+        """Holds new work, or a wait that has ended. Such waits go on in the order of their ends."""
+        self._starting.append((ended_at, turn := _new_future()))
         self._quiet_turns = 0
         await self.stop(turn, unwind)
 
@@ -141,9 +145,17 @@ class Branches:
         return any(asyncio.current_task(task.get_loop()) is task for task in self._busy.copy())
 
     def release(self) -> None:
+        """Begins the unwinding in every branch."""
         for future in self._stopped.values():
             if not future.done():
                 future.set_exception(Suspended())
+        if parents := self._parents():
+            for task in parents:
+                # Nothing may be left to await the branch, and asyncio would log its exception.
+                task.add_done_callback(lambda ended: ended.cancelled() or ended.exception())
+            unwinding = {*self._stopped, *self._busy, *filter(None, [asyncio.current_task()])}
+            for task in left_waiting(self._main, parents, unwinding):
+                task.cancel()
 
     def close(self) -> None:
         """The handler has ended, so the branches that it left behind must not go on."""
@@ -203,7 +215,8 @@ class Branches:
         elif failure and not self._may_resume_steps:
             turns = [failure.turn]
         elif failure or self._starting:
-            turns, self._starting = self._starting, []
+            turns = [turn for _, turn in sorted(self._starting, key=itemgetter(0))]
+            self._starting.clear()
             self.holds_new_work, self._may_resume_steps = failure is not None, False
         elif any(until.done() for until in self._stopped.values()):
             turns = []  # That branch has just been woken or cancelled, and has yet to run.
@@ -231,6 +244,6 @@ def _warn_of(task: Task) -> None:
     log.warning(
         "%s() has awaited something outside any step for %g s, so the workflow goes on without "
         "it; put slow work in a step",
-        getattr(task.get_coro(), "__qualname__", "a task"),
+        waiting_function(task),
         PATIENCE,
     )

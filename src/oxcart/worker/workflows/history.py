@@ -129,9 +129,9 @@ class History:
         if failure.number not in self._followed:
             self._unfollowed.append(failure.number)
 
-    def failures_in(self, error: BaseException | None) -> list[StoredStep]:
+    def failures_in(self, error: BaseException) -> list[StoredStep]:
         """The recorded failures that this error reports."""
-        return [self._raised[id(leaf)][1] for leaf in _leaves(error) if id(leaf) in self._raised]
+        return [self._raised[id(leaf)][1] for leaf in leaves(error) if id(leaf) in self._raised]
 
     def to_clear(self, failures: list[StoredStep]) -> tuple[int, ...]:
         """What a redrive starts afresh: not the failures that a later step may have undone."""
@@ -159,9 +159,9 @@ def _size_of(step: StoredStep) -> int:
     return len(step.name) + len(value if value.isascii() else value.encode())
 
 
-def _leaves(error: BaseException | None) -> Iterator[BaseException | None]:
+def leaves(error: BaseException) -> Iterator[BaseException]:
     if isinstance(error, BaseExceptionGroup):
         for inner in error.exceptions:
-            yield from _leaves(inner)
+            yield from leaves(inner)
     else:
         yield error

@@ -29,9 +29,12 @@ class Rounds:
         """The branches whose steps are on their way to the store, the earliest round first."""
         self._held: list[_Held] = []
 
-    def join(self, task: Task) -> int:
+    def join(self, task: Task, *, is_alone: bool) -> int:
         """The round of the step that this branch is about to record."""
-        return self._writers.setdefault(task, self._open)
+        self._open += is_alone
+        number = self._writers[task] = self._open
+        self._open += is_alone
+        return number
 
     def end_write(self, task: Task) -> None:
         """The first write to end closes its round, so a stream of steps cannot keep one open."""

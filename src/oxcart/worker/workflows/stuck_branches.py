@@ -1,7 +1,7 @@
 """Tells which of an async handler's branches can still advance by themselves.
 
 A branch cannot if the workflow has stopped it, if it only waits for branches of its own, or if it
-waits for a lock or semaphore that a stopped branch is using.
+waits for a lock, a queue or the like that a stopped branch is using.
 """
 
 import asyncio
@@ -16,29 +16,59 @@ Parents = WeakKeyDictionary[Task, Task | None]
 
 JOINS = {"__aexit__", "_aexit", "_wait", "_wait_for_one", "wait_for"}
 """The functions of asyncio in which a task waits for other tasks."""
+LOCKS = (asyncio.Lock, asyncio.Semaphore)
+SHARED = (*LOCKS, asyncio.Queue, asyncio.Event, asyncio.Condition)
 
 
 def advancing_branch(
     main: object, parents: Parents | None, stopped: Collection[Task]
 ) -> Task | None:
     """One of them, or None if all are stuck."""
+    wanting: dict[int, Task] = {}
+    for task in _outside_steps(main, parents, stopped):
+        if (shared := _awaited_object(task)) is None:
+            return task
+        wanting[id(shared)] = task
+    own = _variables_of(stopped) if wanting else set()
+    return next((task for shared, task in wanting.items() if shared not in own), None)
+
+
+def left_waiting(main: object, parents: Parents | None, unwinding: Collection[Task]) -> list[Task]:
+    """The branches that would wait for ever once these have unwound. Those free their locks, but
+    fill no queue and set no event. A library's background task is left for the library to end."""
+    awaited = {task: _awaited_object(task) for task in _outside_steps(main, parents, unwinding)}
+    own = _variables_of(unwinding) if awaited else set()
+    return [
+        task
+        for task, shared in awaited.items()
+        if not isinstance(shared, LOCKS) and (task is main or (shared and id(shared) in own))
+    ]
+
+
+def waiting_function(task: Task) -> str:
+    """The name of the task's innermost function that is not asyncio's."""
+    names = [frame.f_code.co_qualname for frame in _frames(task) if not _is_asyncio(frame)]
+    return names[-1] if names else "a task"
+
+
+def _outside_steps(
+    main: object, parents: Parents | None, in_steps: Collection[Task]
+) -> Iterator[Task]:
+    """The other live branches, without those that only wait for branches of their own."""
     live = {task: parent for task, parent in (parents or {}).items() if not task.done()}
     if isinstance(main, asyncio.Task):
         live[main] = None
     with_children = set(live.values())
-    wanting: dict[int, Task] = {}
     for task in live:
-        if task not in stopped and not (task in with_children and _joins(task)):
-            if (lock := _awaited_lock(task)) is None:
-                return task
-            wanting[id(lock)] = task
-    if not wanting:
-        return None
-    # asyncio does not say who holds a lock. One that the pass made is among its branches'
-    # variables, and a module's, which other jobs may release, is not.
-    frames = (frame for task in stopped for frame in _frames(task))
-    own = {id(value) for frame in frames for value in frame.f_locals.values()}
-    return next((task for lock, task in wanting.items() if lock not in own), None)
+        if task not in in_steps and not (task in with_children and _joins(task)):
+            yield task
+
+
+def _variables_of(tasks: Collection[Task]) -> set[int]:
+    """asyncio does not say who holds a lock. One that the pass made is among its branches'
+    variables, and a module's, which other jobs may release, is not."""
+    frames = (frame for task in tasks for frame in _frames(task))
+    return {id(value) for frame in frames for value in frame.f_locals.values()}
 
 
 def _frames(task: Task) -> Iterator[FrameType]:
@@ -49,19 +79,16 @@ def _frames(task: Task) -> Iterator[FrameType]:
         inner = inner.cr_await
 
 
-def _asyncio_frame(task: Task) -> FrameType | None:
-    """The function of asyncio's own in which the task waits, if it waits in one."""
-    frames = list(_frames(task))
-    is_asyncio = frames and frames[-1].f_globals.get("__name__", "").startswith("asyncio.")
-    return frames[-1] if is_asyncio else None
+def _is_asyncio(frame: FrameType) -> bool:
+    return bool(frame.f_globals.get("__name__", "").startswith("asyncio."))
 
 
 def _joins(task: Task) -> bool:
     """Whether the task awaits other tasks. I/O and timers end in other functions of asyncio."""
-    frame = _asyncio_frame(task)
-    return frame is None or frame.f_code.co_name in JOINS
+    frames = list(_frames(task))
+    return not (frames and _is_asyncio(frames[-1])) or frames[-1].f_code.co_name in JOINS
 
 
-def _awaited_lock(task: Task) -> object:
-    frame = _asyncio_frame(task)
-    return frame.f_locals.get("self") if frame and frame.f_code.co_name == "acquire" else None
+def _awaited_object(task: Task) -> object:
+    owners = (frame.f_locals.get("self") for frame in _frames(task) if _is_asyncio(frame))
+    return next((owner for owner in owners if isinstance(owner, SHARED)), None)

@@ -27,7 +27,7 @@ from oxcart.worker.claims.failures import describe_failure
 from oxcart.worker.workflows.branch_waits import BranchWaits
 from oxcart.worker.workflows.branches import Branches, running_step
 from oxcart.worker.workflows.function_steps import call_function
-from oxcart.worker.workflows.history import History
+from oxcart.worker.workflows.history import History, leaves
 from oxcart.worker.workflows.results import MISUSE, Pending
 from oxcart.worker.workflows.step_io import StepIO, run_blocking
 from oxcart.worker.workflows.step_store import Answers
@@ -127,8 +127,8 @@ class Workflow:
             )
 
     def unwind(self) -> Suspended:
-        self.is_unwinding = True
-        if asyncio._get_running_loop():
+        was_running, self.is_unwinding = not self.is_unwinding, True
+        if was_running and asyncio._get_running_loop():
             self.branches.release()
         return Suspended()
 
@@ -217,7 +217,11 @@ class Workflow:
         if error is None or not (failures := self.history.failures_in(error)):
             return None
         # Another attempt would only meet the same recorded failure.
-        outcome = outcomes.dead(claim, rules, *describe_failure(unwrapped(error), secrets))
+        failure, place = describe_failure(unwrapped(error), secrets)
+        if isinstance(error, ExceptionGroup):  # A TaskGroup's own message names no step.
+            first, place = describe_failure(next(leaves(error)), secrets)
+            failure.type, failure.message = first.type, first.message
+        outcome = outcomes.dead(claim, rules, failure, place)
         if self._branch_waits:
             failures += self._branch_waits.uncaught_failures()
         outcome.escaped = self.history.to_clear(failures)
