@@ -64,8 +64,8 @@ class StoredStep(Value):
     """Opaque: the numbers of the failed steps that the handler caught just before this one."""
     secret: bool = False
     round: int = 0
-    """When the handler got the result or failure, if the step ran beside others: 1 in the first
-    round, and UNSEEN until then."""
+    """Rises in the order in which a handler's branches saw their steps end. It is UNSEEN until
+    then, and 0 if the handler had started no branch."""
 
 
 class Record(Value, array_like=True, omit_defaults=False):

@@ -15,7 +15,6 @@ the next pass finds ready to start run before a failure that the handler has not
 """
 
 import asyncio
-import heapq
 import logging
 from collections.abc import Callable
 from contextvars import ContextVar
@@ -35,6 +34,7 @@ from oxcart.worker.workflows.stuck_branches import (
     left_waiting,
     waiting_function,
 )
+from oxcart.worker.workflows.turn_queue import Turn, TurnQueue, new_turn
 
 log = logging.getLogger("oxcart.worker")
 
@@ -58,13 +58,6 @@ running_step: ContextVar[RunningStep | None] = ContextVar("oxcart_step", default
 """The step whose function is running."""
 
 
-class _Failure(Struct, order=True):
-    at: int
-    number: int
-    name: str
-    turn: asyncio.Future[None]
-
-
 class Branches:
     def __init__(
         self, main: object, parents: Callable[[], Parents | None], history: History
@@ -76,11 +69,9 @@ class Branches:
         self._history = history
         self._depth = 1
         self._busy: set[Task] = set()
-        self._stopped: dict[Task, asyncio.Future[None]] = {}
+        self._stopped: dict[Task, Turn] = {}
         """The branches that are in a wait, or that wait for their turn."""
-        self._starting: list[tuple[int, asyncio.Future[None]]] = []
-        self._failing: list[_Failure] = []
-        """A heap of the failures that have no round yet."""
+        self._starting: list[tuple[int, Turn]] = []
         self._quiet_turns = 0
         self._give_up_at = 0.0
         self._watcher: asyncio.Handle | None = None
@@ -88,6 +79,11 @@ class Branches:
     @cached_property
     def _rounds(self) -> Rounds:
         return Rounds(self._history)
+
+    @cached_property
+    def _failing(self) -> TurnQueue:
+        """The failures that have no round yet, the earliest first."""
+        return TurnQueue()
 
     def enter(self) -> Task:
         """The current branch begins a step, or a request to the store."""
@@ -109,7 +105,7 @@ class Branches:
         if self._stopped:
             self._watch(task.get_loop(), unwind)
 
-    async def stop(self, until: asyncio.Future[None], unwind: Unwind) -> None:
+    async def stop(self, until: Turn, unwind: Unwind) -> None:
         """Raises Suspended if `unwind` is called first."""
         task = _current_task()
         self._stopped[task] = until
@@ -122,23 +118,20 @@ class Branches:
 
     async def wait_to_start(self, unwind: Unwind, ended_at: int = 0) -> None:
         """Holds new work, or a wait that has ended. Such waits go on in the order of their ends."""
-        self._starting.append((ended_at, turn := _new_future()))
+        self._starting.append((ended_at, turn := new_turn()))
         self._quiet_turns = 0
         await self.stop(turn, unwind)
 
     async def wait_to_fail(self, step: StoredStep, unwind: Unwind) -> None:
-        turn = _new_future()
-        heapq.heappush(self._failing, _Failure(step.finished_at, step.number, step.name, turn))
         self.holds_new_work = True
-        await self.stop(turn, unwind)
+        await self.stop(self._failing.add(step.finished_at, step), unwind)
 
     async def wait_for_round(self, step: StoredStep, unwind: Unwind) -> None:
         parents = self._parents()
         if parents and _current_task() is self._main and all(task.done() for task in parents):
             parents.clear()  # The handler is alone again, so its steps need not wait.
         if parents:
-            self._rounds.hold(step, turn := _new_future())
-            await self.stop(turn, unwind)
+            await self.stop(self._rounds.hold(step), unwind)
 
     def occupies_loop(self) -> bool:
         """Whether the event loop is inside one of the steps. Any thread may ask."""
@@ -195,29 +188,27 @@ class Branches:
                 _warn_of(other)
             self._advance(loop, unwind)
 
-    def _next_failure(self) -> _Failure | None:
-        while self._failing and self._failing[0].turn.done():
-            heapq.heappop(self._failing)
-        return self._failing[0] if self._failing else None
+    def _has_failure(self) -> bool:
+        return self._failing.first_rank() is not None
 
     def _has_a_turn_to_give(self) -> bool:
         """Whether a failure or new work can go next, whatever the other branches are doing."""
-        if self._next_failure():
+        if self._has_failure():
             return not self._may_resume_steps and self._history.is_replayed()
         return bool(self._starting) and self._history.is_replayed()
 
     def _advance(self, loop: asyncio.AbstractEventLoop, unwind: Unwind) -> None:
-        failure = self._next_failure()
+        has_failure = self._has_failure()
         if not self._rounds.is_next_complete():
             self._history.skip_unreached()  # Any that are left were removed by a deploy.
         if self._rounds.next_round():
             turns = self._rounds.take_next()
-        elif failure and not self._may_resume_steps:
-            turns = [failure.turn]
-        elif failure or self._starting:
+        elif has_failure and not self._may_resume_steps:
+            turns = [self._failing.pop()]
+        elif has_failure or self._starting:
             turns = [turn for _, turn in sorted(self._starting, key=itemgetter(0))]
             self._starting.clear()
-            self.holds_new_work, self._may_resume_steps = failure is not None, False
+            self.holds_new_work, self._may_resume_steps = has_failure, False
         elif any(until.done() for until in self._stopped.values()):
             turns = []  # That branch has just been woken or cancelled, and has yet to run.
         else:
@@ -234,10 +225,6 @@ def _current_task() -> Task:
     task = asyncio.current_task()
     assert task
     return task
-
-
-def _new_future() -> asyncio.Future[None]:
-    return asyncio.get_running_loop().create_future()
 
 
 def _warn_of(task: Task) -> None:

@@ -4,21 +4,10 @@ Steps that are recorded at about the same time share a round, whose number is st
 The branches get one round at a time, so a later pass can give them the same rounds again.
 """
 
-import asyncio
-import heapq
-
-from msgspec import Struct
-
 from oxcart.model.records import StoredStep
 from oxcart.worker.workflows.history import History
 from oxcart.worker.workflows.stuck_branches import Task
-
-
-class _Held(Struct, order=True):
-    round: int
-    number: int
-    name: str
-    turn: asyncio.Future[None]
+from oxcart.worker.workflows.turn_queue import Turn, TurnQueue
 
 
 class Rounds:
@@ -27,27 +16,26 @@ class Rounds:
         self._open = history.last_round + 1
         self._writers: dict[Task, int] = {}
         """The branches whose steps are on their way to the store, the earliest round first."""
-        self._held: list[_Held] = []
+        self._held = TurnQueue()
 
     def join(self, task: Task, *, is_alone: bool) -> int:
         """The round of the step that this branch is about to record."""
-        self._open += is_alone
-        number = self._writers[task] = self._open
-        self._open += is_alone
+        number = self._open
+        if is_alone:  # Other writes may be in the open round, and later ones must not join.
+            number, self._open = number + 1, number + 2
+        self._writers[task] = number
         return number
 
     def end_write(self, task: Task) -> None:
         """The first write to end closes its round, so a stream of steps cannot keep one open."""
         self._open = max(self._open, self._writers.pop(task, 0) + 1)
 
-    def hold(self, step: StoredStep, turn: asyncio.Future[None]) -> None:
-        heapq.heappush(self._held, _Held(step.round, step.number, step.name, turn))
+    def hold(self, step: StoredStep) -> Turn:
+        return self._held.add(step.round, step)
 
     def next_round(self) -> int:
         """The earliest round that a branch waits for, or 0."""
-        while self._held and self._held[0].turn.done():
-            heapq.heappop(self._held)
-        return self._held[0].round if self._held else 0
+        return self._held.first_rank() or 0
 
     def is_next_complete(self) -> bool:
         """Whether every step of that round and of the earlier ones has come."""
@@ -56,8 +44,8 @@ class Rounds:
         is_written = number < next(iter(self._writers.values()), number + 1)
         return is_written and self._history.is_replayed(number)
 
-    def take_next(self) -> list[asyncio.Future[None]]:
+    def take_next(self) -> list[Turn]:
         number, turns = self.next_round(), []
         while self.next_round() == number:
-            turns.append(heapq.heappop(self._held).turn)
+            turns.append(self._held.pop())
         return turns

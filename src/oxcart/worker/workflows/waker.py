@@ -13,6 +13,7 @@ from oxcart.errors import StoreError
 from oxcart.model.records import StoredStep
 from oxcart.worker.workflows.history import History
 from oxcart.worker.workflows.step_store import StepStore
+from oxcart.worker.workflows.turn_queue import Turn, new_turn
 
 if TYPE_CHECKING:
     from oxcart.worker.execution.attempt import Attempt
@@ -27,12 +28,12 @@ class Waker:
         self._attempt = attempt
         self._history = history
         self._store = store
-        self._parked: dict[str, tuple[StoredStep, asyncio.Future[None]]] = {}
+        self._parked: dict[str, tuple[StoredStep, Turn]] = {}
         self._checker: asyncio.TimerHandle | asyncio.Task[None] | None = None
 
-    def watch(self, step: StoredStep) -> asyncio.Future[None]:
+    def watch(self, step: StoredStep) -> Turn:
         """Returns a future that is set when the step may be able to go on."""
-        wake = asyncio.get_running_loop().create_future()
+        wake = new_turn()
         self._parked[step.name] = step, wake
         if not self._checker:
             self._check_later()
