@@ -11,10 +11,11 @@ import pytest
 
 from oxcart import Backoff, Fail, SignalTimeout, Snooze, StepFailed, current_job
 from oxcart.testing import sandbox
+from oxcart.worker.workflows.history import leaves
 
 STEPS = (*["succeeds"] * 5, "fails", "fails once", "snoozes once", "is refused", "is interrupted")
 LEAVES = (*STEPS, "sleeps", "times out")
-SEEDS = range(100)
+SEEDS = range(150)
 
 
 class RefusedError(Exception):
@@ -47,6 +48,7 @@ def random_tree(chance, joins, depth, numbers):
 class Trip:
     def __init__(self):
         self.calls = Counter()
+        self.caught = defaultdict(set)
         self.passes = []
         """For each pass, the steps whose ends the handler saw, in order."""
         self.undone = set()
@@ -104,14 +106,15 @@ class Trip:
             raise
         seen.append(node.name)
         if node.kind == "is refused":
-            raise RefusedError
+            raise RefusedError(node.name)
 
     async def _catch(self, node):
         try:
             await self._run(node.children[0])
-        except* (StepFailed, SignalTimeout, RefusedError):
+        except* (StepFailed, SignalTimeout, RefusedError) as group:
             if self._is_interrupted:  # A branch's error can take the place of a cancellation.
                 self._interrupt()
+            self.caught[node.name].add(tuple(map(str, leaves(group))))
             await current_job().astep(f"undo-{node.name}", self._undo, node)
             await current_job().asleep(f"after-{node.name}", 1)
 
@@ -165,6 +168,7 @@ async def test_every_pass_takes_the_same_way(memory_app, joins):
         assert {job.info().state for job in jobs} == {"done"}
     for seed, trip in trips.items():
         assert trip.repeated == [], seed
+        assert all(len(errors) == 1 for errors in trip.caught.values()), seed
         for earlier, later in itertools.pairwise(trip.passes):
             assert later[: len(earlier)] == earlier, seed
         # `gather` lets its other branches go on.
